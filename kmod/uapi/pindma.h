@@ -1,0 +1,285 @@
+/* SPDX-License-Identifier: GPL-2.0-only WITH Linux-syscall-note */
+/*
+ * The interface of /dev/pindmaN.
+ *
+ * Every ioctl takes a struct that starts with its own size and a flags word.
+ * The request numbers hold no size, so a struct can grow: a kernel that knows a
+ * shorter one accepts a tail of zeros. Results are named out_*. Reserved fields
+ * and unknown flags must be zero.
+ *
+ * Each errno has one meaning:
+ *   ENOTTY      unknown request
+ *   E2BIG       the struct has a non-zero tail that this module does not know
+ *   EOPNOTSUPP  an unknown flag, kind or operation, a non-zero reserved field,
+ *               or something this device or machine cannot do
+ *   EINVAL      the struct is too short, or a value is wrong
+ *   EOVERFLOW   a range wraps
+ *   ERANGE      a limit in struct pindma_info was passed
+ *   EFAULT      a bad pointer, or memory that cannot be pinned for writing
+ *   EDQUOT      RLIMIT_MEMLOCK would be passed
+ *   ENOMEM      the kernel has no memory
+ *   ENOSPC      no bus addresses or interrupt vectors are left
+ *   EADDRNOTAVAIL  the device cannot reach the pages without a bounce buffer
+ *   ENOENT      no such handle
+ *   EACCES      the IOMMU does not confine the device and the caller is not
+ *               trusted, or the call needs a capability
+ *   EPERM       the caller does not hold the claim
+ *   EBUSY       another owner holds the device or the BAR, memory is parked,
+ *               or the engine did not confirm that it is idle
+ *   EINTR       a fatal signal arrived
+ *   EIO         the reset failed
+ *   ENODEV      the device was lost: close this file and open the node again
+ */
+#ifndef _UAPI_PINDMA_H
+#define _UAPI_PINDMA_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+/* Grows when something is added. Nothing is ever taken away. */
+#define PINDMA_ABI_VERSION 1
+
+#define PINDMA_IOCTL_TYPE 0xD5
+
+enum pindma_command {
+	PINDMA_CMD_INFO = 0,
+	PINDMA_CMD_CLAIM = 1,
+	PINDMA_CMD_RELEASE = 2,
+	PINDMA_CMD_MAP = 3,
+	PINDMA_CMD_UNMAP = 4,
+	PINDMA_CMD_SEGMENTS = 5,
+	PINDMA_CMD_IRQ_SET = 6,
+	PINDMA_CMD_IRQ_ACK = 7,
+	PINDMA_CMD_RESET = 8,
+};
+
+#define PINDMA_INFO	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_INFO)
+#define PINDMA_CLAIM	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_CLAIM)
+#define PINDMA_RELEASE	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_RELEASE)
+#define PINDMA_MAP	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_MAP)
+#define PINDMA_UNMAP	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_UNMAP)
+#define PINDMA_SEGMENTS	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_SEGMENTS)
+#define PINDMA_IRQ_SET	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_IRQ_SET)
+#define PINDMA_IRQ_ACK	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_IRQ_ACK)
+#define PINDMA_RESET	_IO(PINDMA_IOCTL_TYPE, PINDMA_CMD_RESET)
+
+/*
+ * File offsets. The status page is at 0 (mmap only) and BAR n starts at
+ * (n + 1) << PINDMA_REGION_SHIFT (mmap, pread and pwrite). A pread or pwrite is
+ * one aligned access of 1, 2, 4 or 8 bytes.
+ */
+#define PINDMA_REGION_SHIFT 40
+#define PINDMA_NUM_BARS 6
+
+/* Why a file lost its device. */
+enum pindma_loss {
+	PINDMA_LOSS_NONE = 0,
+	PINDMA_LOSS_REMOVED = 1,
+	PINDMA_LOSS_PCIE_ERROR = 2,
+	PINDMA_LOSS_RESET = 3,
+};
+
+/*
+ * The read-only status page of one open file. A field is set before the BAR
+ * pages that it concerns are swapped for a dummy page, so a register value can
+ * be trusted if the page is still clear after the read. Loss also signals every
+ * interrupt eventfd, and makes poll() on the file report POLLHUP.
+ */
+struct pindma_status {
+	__u32 loss;		/* enum pindma_loss */
+	__u32 revoked_bars;	/* bit n: a claim took BAR n from this file */
+};
+
+enum pindma_confinement {
+	PINDMA_CONFINED = 0,
+	PINDMA_UNCONFINED_NO_IOMMU = 1,
+	PINDMA_UNCONFINED_PASSTHROUGH = 2,
+	PINDMA_UNCONFINED_LAZY = 3,
+	PINDMA_UNCONFINED_SHARED_GROUP = 4,
+};
+
+enum pindma_state {
+	PINDMA_STATE_PERMITTED = 1 << 0,	/* the caller may use the device */
+	PINDMA_STATE_COHERENT = 1 << 1,		/* without it, claims are refused */
+	PINDMA_STATE_CLAIMED = 1 << 2,
+	PINDMA_STATE_OWNER = 1 << 3,		/* by this file and address space */
+	PINDMA_STATE_PARKED = 1 << 4,
+};
+
+enum pindma_bar_flags {
+	PINDMA_BAR_MAPPABLE = 1 << 0,	/* it covers whole pages */
+	PINDMA_BAR_EXCLUSIVE = 1 << 1,	/* the current claim holds it */
+};
+
+struct pindma_bar {
+	__aligned_u64 length;	/* 0 if there is no such memory BAR */
+	__u32 flags;		/* enum pindma_bar_flags */
+	__u32 reserved;
+};
+
+/* PINDMA_INFO: open to anyone who can open the node. */
+struct pindma_info {
+	__u32 size;
+	__u32 flags;
+	__u32 out_abi_version;
+	__u32 out_state;	/* enum pindma_state */
+	__u32 out_confinement;	/* enum pindma_confinement */
+	__u32 out_owner_pid;	/* 0 if none, or not visible to the caller */
+	__u32 out_msix_vectors;
+	__u32 out_msi_vectors;
+	__u32 out_intx_vectors;
+	__u32 out_max_mappings;
+	__u32 out_max_stop_steps;
+	__u32 out_max_stop_microseconds;	/* all delays and waits together */
+	__aligned_u64 out_max_mapping_bytes;
+	__aligned_u64 out_pinned_bytes;		/* by the current claim */
+	__aligned_u64 out_parked_bytes;
+	__aligned_u64 out_max_parked_bytes;
+	struct pindma_bar out_bars[PINDMA_NUM_BARS];
+};
+
+enum pindma_stop_op {
+	PINDMA_STOP_WRITE = 1,	/* register = value */
+	PINDMA_STOP_DELAY = 2,	/* for microseconds */
+	PINDMA_STOP_WAIT = 3,	/* until (register & mask) == value */
+};
+
+/*
+ * One step on a 32-bit register. Fields that the operation does not use must be
+ * zero, and a wait needs a mask that is not.
+ */
+struct pindma_stop_step {
+	__u32 op;		/* enum pindma_stop_op */
+	__u32 bar;
+	__aligned_u64 offset;
+	__u32 mask;
+	__u32 value;
+	__u32 microseconds;	/* of a delay, or the most that a wait may take */
+	__u32 reserved;
+};
+
+enum pindma_claim_flags {
+	/* Claim although the engine is not idle, or this user has memory parked. */
+	PINDMA_CLAIM_TAKE_OVER = 1 << 0,
+	PINDMA_CLAIM_RELAXED_ORDERING = 1 << 1,
+	PINDMA_CLAIM_NO_SNOOP = 1 << 2,
+};
+
+/*
+ * PINDMA_CLAIM: become the one DMA owner, and turn bus mastering on.
+ *
+ * The stop sequence runs first, and again when the claim ends: at release, last
+ * close, exit, exec or loss of the device. It confirms that the engine is idle
+ * if it has a wait, every wait is met by a value that is not all ones, and the
+ * function still answers in configuration space.
+ */
+struct pindma_claim {
+	__u32 size;
+	__u32 flags;		/* enum pindma_claim_flags */
+	__u32 dma_bits;		/* the engine's address width, 32 to 64 */
+	__u32 exclusive_bars;	/* bit n: nobody else may reach BAR n */
+	__aligned_u64 steps;	/* pointer to struct pindma_stop_step[] */
+	__u32 num_steps;
+	__u32 reserved;
+};
+
+enum pindma_release_result {
+	PINDMA_RELEASE_PARKED = 1 << 0,	/* not idle: all stays pinned and mapped */
+};
+
+/* PINDMA_RELEASE: end the claim. */
+struct pindma_release {
+	__u32 size;
+	__u32 flags;
+	__u32 out_result;	/* enum pindma_release_result */
+	__u32 reserved;
+};
+
+enum pindma_map_flags {
+	PINDMA_MAP_DEVICE_READS = 1 << 0,
+	PINDMA_MAP_DEVICE_WRITES = 1 << 1,
+};
+
+enum pindma_map_kind {
+	PINDMA_MAP_USER_PAGES = 0,
+};
+
+/* PINDMA_MAP: pin whole pages and give them bus addresses. Owner only. */
+struct pindma_map {
+	__u32 size;
+	__u32 flags;		/* enum pindma_map_flags: at least one */
+	__u32 kind;		/* enum pindma_map_kind */
+	__u32 reserved;
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__aligned_u64 out_handle;	/* never 0, never reused */
+};
+
+/* PINDMA_UNMAP: the caller vouches that the device is done with it. Owner only. */
+struct pindma_unmap {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 handle;
+};
+
+enum pindma_segments_flags {
+	PINDMA_SEGMENTS_PHYSICAL = 1 << 0,	/* needs CAP_SYS_ADMIN */
+};
+
+struct pindma_segment {
+	__aligned_u64 address;
+	__aligned_u64 length;
+};
+
+/*
+ * PINDMA_SEGMENTS: a mapping's address ranges, in order, with neighbours
+ * merged. The first min(capacity, out_total) are written. Owner only.
+ */
+struct pindma_segments {
+	__u32 size;
+	__u32 flags;		/* enum pindma_segments_flags */
+	__aligned_u64 handle;
+	__aligned_u64 segments;	/* pointer to struct pindma_segment[] */
+	__u32 capacity;
+	__u32 out_total;
+};
+
+enum pindma_irq_kind {
+	PINDMA_IRQ_INTX = 1 << 0,
+	PINDMA_IRQ_MSI = 1 << 1,
+	PINDMA_IRQ_MSIX = 1 << 2,
+};
+
+/*
+ * PINDMA_IRQ_SET: replace the claim's interrupts with the best of the kinds
+ * allowed. Vector n signals eventfds[n]. With kinds and both counts 0, it turns
+ * interrupts off. Owner only.
+ */
+struct pindma_irq_set {
+	__u32 size;
+	__u32 flags;
+	__u32 kinds;		/* mask of enum pindma_irq_kind */
+	__u32 min_vectors;
+	__u32 max_vectors;
+	__u32 reserved;
+	__aligned_u64 eventfds;	/* pointer to __s32[max_vectors] */
+	__u32 out_kind;
+	__u32 out_vectors;
+};
+
+/* PINDMA_IRQ_ACK: unmask INTx, which each delivery masks. Owner only. */
+struct pindma_irq_ack {
+	__u32 size;
+	__u32 flags;
+};
+
+/*
+ * PINDMA_RESET: reset the function, then retry the stop sequences of parked
+ * owners. Owner only while there is one. Open files and the claim survive it.
+ */
+struct pindma_reset {
+	__u32 size;
+	__u32 flags;
+};
+
+#endif /* _UAPI_PINDMA_H */
