@@ -1,0 +1,126 @@
+"""Builds the workspace's programs, for the host or for a guest of another architecture."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from . import tools
+from .host import NATIVE, REPO, Arch, Command, RigError, run
+
+
+@dataclass(frozen=True)
+class Target:
+    """A binary, test, example, bench or library of one package."""
+
+    package: str
+    kind: str
+    name: str
+
+
+@cache
+def _metadata() -> Any:
+    return json.loads(run(["cargo", "metadata", "--no-deps", "--format-version=1"]))
+
+
+def target_directory() -> Path:
+    return Path(_metadata()["target_directory"])
+
+
+def targets(package: str, *kinds: str) -> list[Target]:
+    return [
+        Target(package, kind, target["name"])
+        for member in _metadata()["packages"]
+        if member["name"] == package
+        for target in member["targets"]
+        for kind in target["kind"]
+        if kind in kinds
+    ]
+
+
+COMMAND = Target("pindma-cli", "bin", "pindma")
+SERVER = Target("pindma-sim", "bin", "pindma-sim-server")
+
+
+def exists(target: Target) -> bool:
+    return target in targets(target.package, target.kind)
+
+
+class Builder:
+    """Cargo for one architecture and profile."""
+
+    def __init__(self, arch: Arch = NATIVE, *, release: bool = False) -> None:
+        self._arch = arch
+        self._release = release
+
+    def build(self, wanted: Sequence[Target], scope: Sequence[str]) -> dict[Target, Path]:
+        """Returns each target's file. `scope` selects packages and features."""
+        if not wanted:
+            return {}
+        arguments = ["build", "--message-format=json-render-diagnostics", *scope]
+        arguments += ["--release"] if self._release else []
+        for target in wanted:
+            arguments += ["--lib"] if target.kind == "cdylib" else [f"--{target.kind}", target.name]
+        built = _artefacts(self._cargo(arguments))
+        return {target: built[target] for target in wanted}
+
+    def system_library(self, name: str) -> Path:
+        """Finds a library that the programs were linked against, whatever its version."""
+        question = f"-print-file-name={name}"
+        if self._arch == NATIVE:
+            return Path(run(["cc", question]).strip())
+        answer = run(self._toolbox.command([f"{self._arch.triple}-gcc", question]))
+        return self._toolbox.root / answer.strip().lstrip("/")
+
+    def _cargo(self, arguments: Sequence[str]) -> str:
+        if self._arch == NATIVE:
+            return run(["cargo", *arguments])
+        target = self._arch.rust_target
+        env = os.environ | {
+            "RUSTC": str(self._own_rustc or "/usr/bin/rustc"),
+            f"CARGO_TARGET_{target.upper().replace('-', '_')}_LINKER": f"{self._arch.triple}-gcc",
+            # Build scripts linked against the toolbox's C library may not run on the host's.
+            "CARGO_TARGET_DIR": str(target_directory() / "rig/cross"),
+        }
+        command: Command = [_which("cargo"), *arguments, "--target", target]
+        return run(self._toolbox.command(command), cwd=REPO, env=env)
+
+    @cached_property
+    def _own_rustc(self) -> Path | None:
+        """The user's compiler, if it has the target installed."""
+        sysroot = Path(run(["rustc", "--print=sysroot"]).strip())
+        usable = (sysroot / "lib/rustlib" / self._arch.rust_target).exists()
+        return sysroot / "bin/rustc" if usable and sysroot != Path("/usr") else None
+
+    @cached_property
+    def _toolbox(self) -> tools.Toolbox:
+        return tools.rust_cross(self._arch, with_rustc=self._own_rustc is None)
+
+
+def board_server(*, release: bool) -> Path:
+    # Built apart, so that its feature changes nothing that `cargo test --workspace` builds.
+    scope = ["--package", SERVER.package, "--features", "server"]
+    return Builder(release=release).build([SERVER], scope)[SERVER]
+
+
+def _which(program: str) -> str:
+    if found := shutil.which(program):
+        return found
+    raise RigError(f"{program} is not installed")
+
+
+def _artefacts(messages: str) -> dict[Target, Path]:
+    packages = {member["id"]: member["name"] for member in _metadata()["packages"]}
+    built = {}
+    for message in map(json.loads, messages.splitlines()):
+        if message["reason"] == "compiler-artifact" and message["package_id"] in packages:
+            shared = (name for name in message["filenames"] if name.endswith(".so"))
+            if path := message["executable"] or next(shared, None):
+                for kind in message["target"]["kind"]:
+                    package, name = packages[message["package_id"]], message["target"]["name"]
+                    built[Target(package, kind, name)] = Path(path)
+    return built

@@ -1,0 +1,82 @@
+"""Debian 13's QEMU and compilers, run on any host by putting their /usr in place of its own."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache, debian
+from .host import ARCHES, NATIVE, Arch, Command
+
+# vfio-user-pci came in QEMU 10.1, after Debian 13's release.
+SUITE = "trixie-backports"
+
+# What the packages' scripts would have linked.
+_ALTERNATIVES = {"awk": "mawk", "cc": "gcc"}
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """A tree of unpacked packages."""
+
+    root: Path
+
+    def command(self, command: Command) -> Command:
+        """Wraps a command so that it sees this /usr, and the host's files everywhere else."""
+        mounts: list[str | Path] = ["--dev-bind", "/", "/", "--ro-bind", self.root / "usr", "/usr"]
+        for kept in ("/usr/local", "/usr/src"):
+            mounts += ["--bind-try", kept, kept]
+        settings = ["--setenv", "PATH", "/usr/bin:/usr/sbin", "--setenv", "LC_ALL", "C.UTF-8"]
+        return [*self._bwrap(), *mounts, *settings, "--die-with-parent", "--", *command]
+
+    def _bwrap(self) -> Command:
+        # Some hosts grant user namespaces only to their own bwrap.
+        if installed := shutil.which("bwrap"):
+            return [installed]
+        libraries = self.root / "usr/lib" / NATIVE.triple
+        loader = libraries / Path(NATIVE.loader).name
+        return [loader, "--library-path", libraries, self.root / "usr/bin/bwrap"]
+
+
+def _toolbox(name: str, packages: Sequence[str], alone: Sequence[str] = ()) -> Toolbox:
+    def fill(root: Path) -> None:
+        with debian.archive(SUITE) as archive:
+            archive.unpack(["bubblewrap", *packages], root)
+            if alone:
+                archive.unpack(alone, root, alone=True)
+        for directory in ("usr/local", "usr/src"):
+            (root / directory).mkdir(exist_ok=True)
+        for link, target in _ALTERNATIVES.items():
+            (root / "usr/bin" / link).symlink_to(target)
+
+    return Toolbox(cache.entry(name, (packages, alone), fill))
+
+
+def qemu() -> Toolbox:
+    return _toolbox("qemu", ["qemu-system-x86", "qemu-system-arm"])
+
+
+def kernel_compilers() -> Toolbox:
+    """All that kbuild, sparse and checkpatch run, for every architecture."""
+    shell = ["bash", "dash", "coreutils", "diffutils", "findutils", "grep", "mawk", "sed", "perl"]
+    build = ["make", "gcc", "libc6-dev", "kmod", "sparse", "libdw1t64", "libssl3t64"]
+    compilers = [arch.gcc_package for arch in ARCHES.values()]
+    return _toolbox("kbuild", [*shell, *build, *compilers])
+
+
+def rust_cross(arch: Arch, *, with_rustc: bool) -> Toolbox:
+    """A linker and C library for a foreign architecture and, if asked for, Rust itself."""
+    packages = ["dash", "gcc", "libc6-dev", arch.gcc_package, f"libc6-dev-{arch.debian}-cross"]
+    if not with_rustc:
+        return _toolbox(f"link-{arch.name}", packages)
+    return _toolbox(f"rust-{arch.name}", [*packages, "rustc"], [f"libstd-rust-dev:{arch.debian}"])
+
+
+def single_package(package: str, arch: Arch) -> Path:
+    """Unpacks one package, without its dependencies."""
+
+    def fill(root: Path) -> None:
+        with debian.archive(SUITE) as archive:
+            archive.unpack([f"{package}:{arch.debian}"], root, alone=True)
+
+    return cache.entry(f"{package}-{arch.name}", SUITE, fill)
