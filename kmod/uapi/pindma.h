@@ -22,7 +22,7 @@
  *   EADDRNOTAVAIL  the device cannot reach the pages without a bounce buffer
  *   ENOENT      no such handle
  *   EACCES      the IOMMU does not confine the device and the caller is not
- *               trusted, or the call needs a capability
+ *               trusted, or the call needs a capability or a writable file
  *   EPERM       the caller does not hold the claim
  *   EBUSY       another owner holds the device or the BAR, memory is parked,
  *               or the engine did not confirm that it is idle
@@ -83,7 +83,8 @@ enum pindma_loss {
  * The read-only status page of one open file. A field is set before the BAR
  * pages that it concerns are swapped for a dummy page, so a register value can
  * be trusted if the page is still clear after the read. Loss also signals every
- * interrupt eventfd, and makes poll() on the file report POLLHUP.
+ * interrupt eventfd, and makes poll() on the file report POLLHUP. A revoked bit
+ * stays set until this file claims the device or maps that BAR again.
  */
 struct pindma_status {
 	__u32 loss;		/* enum pindma_loss */

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* All that differs between kernels. Kbuild sets the HAVE_* macros. */
+#ifndef PINDMA_COMPAT_H
+#define PINDMA_COMPAT_H
+
+#include <linux/backing-dev.h>
+#include <linux/eventfd.h>
+#include <linux/iommu.h>
+#include <linux/mm.h>
+#include <linux/version.h>
+
+#if !defined(CONFIG_64BIT) || !defined(CONFIG_MMU_NOTIFIER)
+#error "pindma needs a 64-bit kernel with CONFIG_MMU_NOTIFIER, which CONFIG_KVM selects"
+#endif
+
+#ifndef HAVE_VM_FLAGS_SET /* before 6.3 */
+static inline void vm_flags_set(struct vm_area_struct *vma, unsigned long flags)
+{
+	vma->vm_flags |= flags;
+}
+
+static inline void vm_flags_clear(struct vm_area_struct *vma, unsigned long flags)
+{
+	vma->vm_flags &= ~flags;
+}
+#endif
+
+#ifndef HAVE_UNPIN_RANGE /* before 5.13 */
+static inline void unpin_user_page_range_dirty_lock(struct page *page, unsigned long count,
+						    bool dirty)
+{
+	for (; count; count--, page++)
+		unpin_user_pages_dirty_lock(&page, 1, dirty);
+}
+#endif
+
+static inline void pindma_eventfd_signal(struct eventfd_ctx *eventfd)
+{
+#ifdef HAVE_EVENTFD_COUNT /* before 6.8 */
+	eventfd_signal(eventfd, 1);
+#else
+	eventfd_signal(eventfd);
+#endif
+}
+
+/* Whether an unmap takes effect before it returns. False if the kernel does not say. */
+static inline bool pindma_domain_is_strict(struct iommu_domain *domain)
+{
+#if defined(IOMMU_DOMAIN_DMA_FQ) /* from 5.15 */
+	return domain->type == IOMMU_DOMAIN_DMA;
+#elif defined(HAVE_FLUSH_QUEUE_ATTR) && defined(CONFIG_IOMMU_API) /* before 5.13 */
+	int lazy = 1;
+
+	return domain->type == IOMMU_DOMAIN_DMA &&
+	       !iommu_domain_get_attr(domain, DOMAIN_ATTR_DMA_USE_FLUSH_QUEUE, &lazy) && !lazy;
+#else
+	return false;
+#endif
+}
+
+/*
+ * A disk file system does not expect its pages to be dirtied behind its back.
+ * From 6.5 the kernel refuses a long-term pin of them itself.
+ */
+static inline bool pindma_page_needs_writeback(struct page *page)
+{
+#if KERNEL_VERSION(6, 5, 0) > LINUX_VERSION_CODE
+	struct address_space *mapping;
+	bool needs;
+
+	if (PageAnon(page) || PageSwapBacked(page))
+		return false;
+	rcu_read_lock();
+	mapping = page_mapping(page);
+	needs = mapping && mapping_can_writeback(mapping);
+	rcu_read_unlock();
+	return needs;
+#else
+	return false;
+#endif
+}
+
+#endif /* PINDMA_COMPAT_H */

@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The module and its PCI driver: binding, unbinding, shutdown and suspend. */
+#define pr_fmt(format) KBUILD_MODNAME ": " format
+
+#include <linux/dma-mapping.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+
+#include "internal.h"
+
+static char *ids[32];
+static int num_ids;
+module_param_array(ids, charp, &num_ids, 0444);
+MODULE_PARM_DESC(ids, "More functions to bind: vvvv:dddd[:ssss:ssss], comma-separated");
+
+static int major;
+static DEFINE_XARRAY_ALLOC(devices);
+
+static struct class pindma_class = {
+	.name = KBUILD_MODNAME,
+	.dev_groups = pindma_groups,
+};
+
+struct pindma_device *pindma_device_find(unsigned int minor)
+{
+	struct pindma_device *device;
+
+	xa_lock(&devices);
+	device = xa_load(&devices, minor);
+	if (device)
+		kref_get(&device->ref);
+	xa_unlock(&devices);
+	return device;
+}
+
+static void device_free(struct kref *ref)
+{
+	kfree(container_of(ref, struct pindma_device, ref));
+}
+
+void pindma_device_put(struct pindma_device *device)
+{
+	kref_put(&device->ref, device_free);
+}
+
+static int function_enable(struct pindma_device *device)
+{
+	struct pci_dev *pdev = device->pdev;
+	int err;
+
+	err = pci_enable_device_mem(pdev);
+	if (err)
+		return err;
+	err = pindma_bars_request(device);
+	if (err) {
+		pci_disable_device(pdev);
+		return err;
+	}
+	pci_clear_master(pdev);
+	pci_intx(pdev, 0);
+	pci_save_state(pdev);
+	pindma_irqs_count(device);
+
+	/* By default an IOMMU splits at 64 KiB, and pads at each 4 GiB. */
+	dma_set_max_seg_size(&pdev->dev, UINT_MAX);
+	dma_set_seg_boundary(&pdev->dev, ULONG_MAX);
+	return 0;
+}
+
+static void function_disable(struct pindma_device *device)
+{
+	struct pci_dev *pdev = device->pdev;
+
+	/* The next driver expects the PCI core's defaults. */
+	dma_set_mask(&pdev->dev, DMA_BIT_MASK(32));
+	dma_set_max_seg_size(&pdev->dev, SZ_64K);
+	dma_set_seg_boundary(&pdev->dev, U32_MAX);
+	pindma_bars_release(device);
+	pci_disable_device(pdev);
+}
+
+/* The device stays offline until nothing can fail, so no file sees a half-bound one. */
+static int node_create(struct pindma_device *device)
+{
+	int err;
+
+	mutex_lock(&device->lock);
+	err = xa_alloc(&devices, &device->minor, device, XA_LIMIT(0, PINDMA_MAX_DEVICES - 1),
+		       GFP_KERNEL);
+	if (!err) {
+		device->node = device_create(&pindma_class, &device->pdev->dev,
+					     MKDEV(major, device->minor), device, "pindma%u",
+					     device->minor);
+		err = PTR_ERR_OR_ZERO(device->node);
+		if (err)
+			xa_erase(&devices, device->minor);
+	}
+	device->offline = err;
+	mutex_unlock(&device->lock);
+	return err;
+}
+
+static int pindma_probe(struct pci_dev *pdev, const struct pci_device_id *id)
+{
+	struct pindma_device *device;
+	int err;
+
+	if (pdev->hdr_type != PCI_HEADER_TYPE_NORMAL)
+		return -ENODEV;
+	device = kzalloc(sizeof(*device), GFP_KERNEL);
+	if (!device)
+		return -ENOMEM;
+	kref_init(&device->ref);
+	mutex_init(&device->lock);
+	init_rwsem(&device->bar_lock);
+	INIT_LIST_HEAD(&device->files);
+	INIT_LIST_HEAD(&device->parked);
+	device->pdev = pdev;
+	pci_set_drvdata(pdev, device);
+
+	err = function_enable(device);
+	if (err)
+		goto put_device;
+	err = node_create(device);
+	if (err)
+		goto disable_function;
+	return 0;
+
+disable_function:
+	function_disable(device);
+put_device:
+	pindma_device_put(device);
+	return err;
+}
+
+/* Does not wait for files to close: they are lost, and keep only our struct alive. */
+static void pindma_remove(struct pci_dev *pdev)
+{
+	struct pindma_device *device = pci_get_drvdata(pdev);
+
+	mutex_lock(&device->lock);
+	pindma_device_lose(device, PINDMA_LOSS_REMOVED);
+	pindma_parked_retry(device);
+	pindma_parked_abandon(device);
+	mutex_unlock(&device->lock);
+
+	device_unregister(device->node);
+	xa_erase(&devices, device->minor);
+	function_disable(device);
+	pindma_device_put(device);
+}
+
+static void pindma_shutdown(struct pci_dev *pdev)
+{
+	struct pindma_device *device = pci_get_drvdata(pdev);
+
+	mutex_lock(&device->lock);
+	pindma_device_lose(device, PINDMA_LOSS_REMOVED);
+	mutex_unlock(&device->lock);
+}
+
+/* Userspace is frozen by now, so no claim can start after this. */
+static int pindma_prepare_sleep(struct device *dev)
+{
+	struct pindma_device *device = dev_get_drvdata(dev);
+	bool busy;
+
+	mutex_lock(&device->lock);
+	busy = device->claim || !list_empty(&device->parked);
+	mutex_unlock(&device->lock);
+	if (busy)
+		dev_notice(dev, "refusing to suspend while claimed or parked\n");
+	return busy ? -EBUSY : 0;
+}
+
+static const struct dev_pm_ops pindma_pm_ops = {
+	.prepare = pindma_prepare_sleep,
+};
+
+/* The boards of NVIDIA's jetson-rdma-picoevb: PicoEVB and HTG-K800. */
+static const struct pci_device_id default_ids[] = {
+	{ PCI_DEVICE_SUB(PCI_VENDOR_ID_NVIDIA, 0x0001, PCI_VENDOR_ID_NVIDIA, 0x0001) },
+	{ PCI_DEVICE_SUB(PCI_VENDOR_ID_NVIDIA, 0x0001, PCI_VENDOR_ID_NVIDIA, 0x0002) },
+	{ }
+};
+MODULE_DEVICE_TABLE(pci, default_ids);
+
+static struct pci_driver pindma_driver = {
+	.name = KBUILD_MODNAME,
+	.id_table = default_ids,
+	.probe = pindma_probe,
+	.remove = pindma_remove,
+	.shutdown = pindma_shutdown,
+	.err_handler = &pindma_error_handlers,
+	.driver.pm = &pindma_pm_ops,
+};
+
+static int __init id_add(const char *text)
+{
+	u32 id[4] = { 0, 0, PCI_ANY_ID, PCI_ANY_ID };
+	int fields, short_end = 0, long_end = 0;
+
+	if (!*text)
+		return 0;
+	fields = sscanf(text, "%4x:%4x%n:%4x:%4x%n", &id[0], &id[1], &short_end, &id[2], &id[3],
+			&long_end);
+	if ((fields != 2 && fields != 4) || text[fields == 2 ? short_end : long_end]) {
+		pr_err("ids: \"%s\" is not vvvv:dddd or vvvv:dddd:ssss:ssss\n", text);
+		return -EINVAL;
+	}
+	return pci_add_dynid(&pindma_driver, id[0], id[1], id[2], id[3], 0, 0, 0);
+}
+
+static int __init pindma_init(void)
+{
+	int err, i;
+
+	err = pindma_files_init();
+	if (err)
+		return err;
+	major = register_chrdev(0, KBUILD_MODNAME, &pindma_fops);
+	if (major < 0) {
+		err = major;
+		goto exit_files;
+	}
+	err = class_register(&pindma_class);
+	if (err)
+		goto unregister_chrdev;
+	err = pci_register_driver(&pindma_driver);
+	if (err)
+		goto unregister_class;
+	for (i = 0; i < num_ids && !err; i++)
+		err = id_add(ids[i]);
+	if (!err)
+		return 0;
+
+	pci_unregister_driver(&pindma_driver);
+unregister_class:
+	class_unregister(&pindma_class);
+unregister_chrdev:
+	unregister_chrdev(major, KBUILD_MODNAME);
+exit_files:
+	pindma_files_exit();
+	return err;
+}
+module_init(pindma_init);
+
+static void __exit pindma_exit(void)
+{
+	pci_unregister_driver(&pindma_driver);
+	class_unregister(&pindma_class);
+	unregister_chrdev(major, KBUILD_MODNAME);
+	pindma_claims_drain();
+	pindma_files_exit();
+}
+module_exit(pindma_exit);
+
+MODULE_DESCRIPTION("DMA between a PCIe endpoint and pinned user memory");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * A device has open files and at most one claim. A claim belongs to one file in
+ * one address space, and owns mappings and interrupts. A claim that ends while
+ * its engine may still be running is parked: it keeps its mappings and its stop
+ * sequence, and nothing else.
+ *
+ * Locks, outermost first:
+ *   the PCI core's device lock  held around our PCI callbacks; we only try it
+ *   device->lock                claims, the file list, configuration space
+ *   device->bar_lock            who may touch the BARs; taken in page faults
+ *
+ * mmap_lock is never taken under either of ours, so nothing pins or copies user
+ * memory there. A process that stalls its own page faults therefore cannot hold
+ * up removal, error recovery or another process.
+ */
+#ifndef PINDMA_INTERNAL_H
+#define PINDMA_INTERNAL_H
+
+#include <linux/fs.h>
+#include <linux/kref.h>
+#include <linux/mmu_notifier.h>
+#include <linux/pci.h>
+#include <linux/scatterlist.h>
+#include <linux/sizes.h>
+#include <linux/xarray.h>
+
+#include "compat.h"
+#include "uapi/pindma.h"
+
+#define PINDMA_MAX_DEVICES		256
+#define PINDMA_MAX_MAPPINGS		65536
+#define PINDMA_MAX_MAPPING_BYTES	(64ULL * SZ_1G)
+#define PINDMA_MAX_STOP_STEPS		256
+#define PINDMA_MAX_STOP_MICROSECONDS	(10 * USEC_PER_SEC)
+#define PINDMA_MAX_PARKED_CLAIMS	16
+#define PINDMA_MAX_VECTORS		2048
+
+struct pindma_region {
+	void __iomem *registers;
+	phys_addr_t start;
+	u64 length;		/* 0 if there is no such memory BAR */
+};
+
+struct pindma_device {
+	struct kref ref;	/* held by the binding, files and claims */
+	struct pci_dev *pdev;	/* dangles after unbind, when every file is lost */
+	struct device *node;
+	u32 minor;
+	u32 msix_vectors, msi_vectors, intx_vectors;
+	struct pindma_region bars[PINDMA_NUM_BARS];
+	enum pindma_confinement confinement;	/* when last asked */
+	struct task_struct *resetter;		/* tells PINDMA_RESET from an outside one */
+
+	struct mutex lock;	/* guards the rest */
+	bool offline;		/* opens fail: in reset, in recovery or gone */
+	bool config_lost;	/* error recovery is resetting the link */
+	struct list_head files;
+	struct list_head parked;
+	u64 parked_bytes;
+
+	struct rw_semaphore bar_lock;
+	struct pindma_claim_state *claim;	/* written under both locks */
+};
+
+struct pindma_file {
+	struct pindma_device *device;
+	struct list_head link;
+	bool writable;
+	struct inode *inode;	/* our own, so that only our mappings hang on it */
+	struct page *dummy;	/* stands in for BAR pages that were taken away */
+	wait_queue_head_t lost;
+
+	/* Under bar_lock. status->loss is written under both locks. */
+	struct pindma_status *status;
+	u32 mapped_bars;
+};
+
+struct pindma_stop {
+	struct pindma_stop_step *steps;
+	u32 count;
+};
+
+struct pindma_claim_state {
+	struct mmu_notifier notifier;	/* its mm is the owner's, and outlives us */
+	struct pindma_device *device;
+	struct pindma_file *file;	/* NULL once parked */
+	struct pid *pid;
+	kuid_t user;
+	u32 exclusive_bars;
+	struct pindma_stop stop;
+	struct pindma_irqs *irqs;
+	struct xarray mappings;		/* by handle */
+	u32 num_mappings;
+	u64 pinned_bytes;
+	struct list_head parked_link;
+};
+
+/* Pinned user pages, as physically contiguous runs. */
+struct pindma_pages {
+	struct sg_table runs;
+	unsigned long count;
+};
+
+static inline bool pindma_file_is_lost(const struct pindma_file *file)
+{
+	return READ_ONCE(file->status->loss) != PINDMA_LOSS_NONE;
+}
+
+/* Needs either lock. */
+static inline bool pindma_file_owns(const struct pindma_file *file, const struct mm_struct *mm)
+{
+	const struct pindma_claim_state *claim = file->device->claim;
+
+	return claim && claim->file == file && claim->notifier.mm == mm;
+}
+
+/* bar.c */
+int pindma_bars_request(struct pindma_device *device);
+void pindma_bars_release(struct pindma_device *device);
+bool pindma_bar_is_mappable(const struct pindma_region *bar);
+void pindma_bars_pause(struct pindma_device *device);
+void pindma_bars_resume(struct pindma_device *device);
+void pindma_bars_unmap(struct pindma_file *file);
+int pindma_mmap(struct file *filp, struct vm_area_struct *vma);
+ssize_t pindma_read(struct file *filp, char __user *to, size_t size, loff_t *position);
+ssize_t pindma_write(struct file *filp, const char __user *from, size_t size, loff_t *position);
+
+/* claim.c */
+int pindma_ioctl_claim(struct pindma_file *file, void *argument);
+int pindma_ioctl_release(struct pindma_file *file, void *argument);
+bool pindma_claim_end(struct pindma_device *device);
+void pindma_claim_free(struct pindma_claim_state *claim, bool unpin);
+void pindma_claims_drain(void);
+
+/* confine.c */
+enum pindma_confinement pindma_confinement_update(struct pindma_device *device);
+bool pindma_caller_is_permitted(const struct pindma_device *device);
+int pindma_check_control(struct pindma_file *file);
+
+/* driver.c */
+struct pindma_device *pindma_device_find(unsigned int minor);
+void pindma_device_put(struct pindma_device *device);
+
+/* file.c */
+extern const struct file_operations pindma_fops;
+int pindma_files_init(void);
+void pindma_files_exit(void);
+int pindma_lock(struct pindma_file *file);
+struct pindma_claim_state *pindma_lock_claim(struct pindma_file *file);
+
+/* irq.c */
+void pindma_irqs_count(struct pindma_device *device);
+int pindma_ioctl_irq_set(struct pindma_file *file, void *argument);
+int pindma_ioctl_irq_ack(struct pindma_file *file, void *argument);
+void pindma_irqs_signal_all(struct pindma_irqs *irqs);
+void pindma_irqs_free(struct pindma_irqs *irqs);
+void pindma_intx_mask(struct pindma_irqs *irqs);
+void pindma_intx_unmask(struct pindma_irqs *irqs);
+
+/* loss.c */
+extern const struct pci_error_handlers pindma_error_handlers;
+void pindma_device_lose(struct pindma_device *device, enum pindma_loss why);
+void pindma_device_notice_silent_reset(struct pindma_device *device);
+int pindma_ioctl_reset(struct pindma_file *file, void *argument);
+
+/* map.c */
+int pindma_ioctl_map(struct pindma_file *file, void *argument);
+int pindma_ioctl_unmap(struct pindma_file *file, void *argument);
+int pindma_ioctl_segments(struct pindma_file *file, void *argument);
+void pindma_mappings_free(struct pindma_claim_state *claim, bool unpin);
+
+/* park.c */
+u64 pindma_max_parked_bytes(void);
+void pindma_park(struct pindma_claim_state *claim);
+void pindma_parked_retry(struct pindma_device *device);
+int pindma_parked_check_take_over(struct pindma_device *device);
+void pindma_parked_abandon(struct pindma_device *device);
+
+/* pin.c */
+int pindma_pages_pin(struct pindma_pages *pages, unsigned long address, unsigned long count);
+void pindma_pages_unpin(struct pindma_pages *pages, struct mm_struct *mm, bool dirty);
+void pindma_pages_leak(struct pindma_pages *pages);
+
+/* stop.c */
+int pindma_stop_load(struct pindma_stop *stop, const struct pindma_device *device,
+		     const void __user *steps, u32 count);
+bool pindma_stop_run(const struct pindma_stop *stop, struct pindma_device *device);
+bool pindma_device_answers(struct pindma_device *device);
+void pindma_bus_master_off(struct pindma_device *device);
+
+/* sysfs.c */
+extern const struct attribute_group *pindma_groups[];
+
+#endif /* PINDMA_INTERNAL_H */

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Losing a device and getting it back: removal, PCIe errors and resets. Files
+ * that were open stay lost. Only PINDMA_RESET, which the owner expects, spares them.
+ */
+#include <linux/poll.h>
+
+#include "internal.h"
+
+void pindma_device_lose(struct pindma_device *device, enum pindma_loss why)
+{
+	struct pindma_file *file;
+
+	lockdep_assert_held(&device->lock);
+	device->offline = true;
+
+	/* Users hear of it first, as the stop sequence may be slow. */
+	pindma_bars_pause(device);
+	list_for_each_entry(file, &device->files, link) {
+		if (!pindma_file_is_lost(file))
+			WRITE_ONCE(file->status->loss, why);
+		wake_up_all(&file->lost);
+	}
+	pindma_bars_resume(device);
+
+	if (device->claim) {
+		pindma_irqs_signal_all(device->claim->irqs);
+		pindma_claim_end(device);
+	}
+}
+
+static void device_regain(struct pindma_device *device)
+{
+	struct pci_dev *pdev = device->pdev;
+
+	if (device->config_lost) {
+		pci_restore_state(pdev);
+		/* The state may have been saved during a claim. */
+		pci_clear_master(pdev);
+		pci_intx(pdev, 0);
+		/* Older kernels restore a saved state only once. */
+		pci_save_state(pdev);
+		device->config_lost = false;
+	}
+	device->offline = false;
+	pindma_parked_retry(device);
+}
+
+/*
+ * A link that drops and returns resets the function, and without hotplug or
+ * error reporting nobody tells us. It shows as the same function with its
+ * memory decoding off.
+ */
+void pindma_device_notice_silent_reset(struct pindma_device *device)
+{
+	struct pci_dev *pdev = device->pdev;
+	u32 id;
+
+	if (pci_channel_offline(pdev) || pindma_device_answers(device) ||
+	    pci_read_config_dword(pdev, PCI_VENDOR_ID, &id) ||
+	    id != ((u32)pdev->device << 16 | pdev->vendor))
+		return;
+	pindma_device_lose(device, PINDMA_LOSS_RESET);
+	device->config_lost = true;
+	device_regain(device);
+}
+
+static pci_ers_result_t error_detected(struct pci_dev *pdev, pci_channel_state_t state)
+{
+	struct pindma_device *device = pci_get_drvdata(pdev);
+
+	mutex_lock(&device->lock);
+	pindma_device_lose(device, PINDMA_LOSS_PCIE_ERROR);
+	/* A neighbour's driver can ask for the reset even if we do not. */
+	device->config_lost = true;
+	mutex_unlock(&device->lock);
+
+	if (state == pci_channel_io_perm_failure)
+		return PCI_ERS_RESULT_DISCONNECT;
+	if (state == pci_channel_io_frozen)
+		return PCI_ERS_RESULT_NEED_RESET;
+	return PCI_ERS_RESULT_CAN_RECOVER;
+}
+
+static void error_resume(struct pci_dev *pdev)
+{
+	struct pindma_device *device = pci_get_drvdata(pdev);
+
+	mutex_lock(&device->lock);
+	/* We may have been bound in mid-recovery, and be in use. */
+	if (device->offline)
+		device_regain(device);
+	mutex_unlock(&device->lock);
+}
+
+static void reset_prepare(struct pci_dev *pdev)
+{
+	struct pindma_device *device = pci_get_drvdata(pdev);
+
+	if (READ_ONCE(device->resetter) == current)
+		return;
+	mutex_lock(&device->lock);
+	pindma_device_lose(device, PINDMA_LOSS_RESET);
+	mutex_unlock(&device->lock);
+}
+
+static void reset_done(struct pci_dev *pdev)
+{
+	struct pindma_device *device = pci_get_drvdata(pdev);
+
+	if (READ_ONCE(device->resetter) != current)
+		error_resume(pdev);
+}
+
+const struct pci_error_handlers pindma_error_handlers = {
+	.error_detected = error_detected,
+	.resume = error_resume,
+	.reset_prepare = reset_prepare,
+	.reset_done = reset_done,
+};
+
+static int function_reset(struct pindma_device *device)
+{
+	struct pci_dev *pdev = device->pdev;
+	int err;
+
+	WRITE_ONCE(device->resetter, current);
+	/*
+	 * The reset takes bus locks, under which the core elsewhere calls us.
+	 * That cannot deadlock: the core then holds the device lock, which the
+	 * reset tries first. lockdep does not track that lock, so cannot tell.
+	 */
+	lockdep_off();
+	err = pci_try_reset_function(pdev);
+	lockdep_on();
+	WRITE_ONCE(device->resetter, NULL);
+
+	/* Keep a state for the next restore, unless it would be all ones. */
+	if (pindma_device_answers(device))
+		pci_save_state(pdev);
+
+	if (err == -ENOTTY)
+		return -EOPNOTSUPP;
+	if (err == -EAGAIN)
+		return -EBUSY;
+	return err ? -EIO : 0;
+}
+
+static int device_reset(struct pindma_device *device)
+{
+	struct pindma_irqs *irqs = device->claim ? device->claim->irqs : NULL;
+	int err;
+
+	/* The reset would save all ones as the configuration to restore. */
+	if (!pindma_device_answers(device))
+		return -EIO;
+
+	pindma_bars_pause(device);
+	pindma_intx_mask(irqs);
+	err = function_reset(device);
+	pindma_intx_unmask(irqs);
+	pindma_bars_resume(device);
+
+	if (!err)
+		pindma_parked_retry(device);
+	return err;
+}
+
+int pindma_ioctl_reset(struct pindma_file *file, void *argument)
+{
+	struct pindma_device *device = file->device;
+	int err;
+
+	err = pindma_lock(file);
+	if (err)
+		return err;
+	err = pindma_check_control(file);
+	if (!err && device->claim && !pindma_file_owns(file, current->mm))
+		err = -EPERM;
+	if (!err)
+		err = device_reset(device);
+	mutex_unlock(&device->lock);
+	return err;
+}

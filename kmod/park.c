@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Parked claims. An engine that did not confirm idle keeps its addresses, and
+ * uses them when bus mastering returns. So those pages stay pinned and mapped.
+ */
+#include <linux/cred.h>
+#include <linux/module.h>
+#include <linux/sched/signal.h>
+
+#include "internal.h"
+
+static unsigned long max_parked_bytes = SZ_1G;
+module_param(max_parked_bytes, ulong, 0644);
+MODULE_PARM_DESC(max_parked_bytes, "Refuse take-over while a device has more than this parked");
+
+u64 pindma_max_parked_bytes(void)
+{
+	return READ_ONCE(max_parked_bytes);
+}
+
+void pindma_park(struct pindma_claim_state *claim)
+{
+	struct pindma_device *device = claim->device;
+
+	lockdep_assert_held(&device->lock);
+	claim->file = NULL;
+	list_add_tail(&claim->parked_link, &device->parked);
+	device->parked_bytes += claim->pinned_bytes;
+	dev_notice_ratelimited(&device->pdev->dev,
+			       "the engine did not confirm idle: parked %llu bytes of process %d\n",
+			       claim->pinned_bytes, pid_nr(claim->pid));
+}
+
+static void parked_free_all(struct list_head *claims, bool unpin)
+{
+	struct pindma_claim_state *claim, *next;
+
+	list_for_each_entry_safe(claim, next, claims, parked_link) {
+		list_del(&claim->parked_link);
+		claim->device->parked_bytes -= claim->pinned_bytes;
+		pindma_claim_free(claim, unpin);
+	}
+}
+
+/* Frees each parked claim whose own sequence now confirms. */
+void pindma_parked_retry(struct pindma_device *device)
+{
+	struct pindma_claim_state *claim, *next;
+	LIST_HEAD(idle);
+
+	lockdep_assert_held(&device->lock);
+	if (list_empty(&device->parked) || !pindma_device_answers(device))
+		return;
+
+	/* The engine may have to finish a transfer, into pages that are still its own. */
+	pci_set_master(device->pdev);
+	list_for_each_entry_safe(claim, next, &device->parked, parked_link) {
+		if (fatal_signal_pending(current))
+			break;
+		if (pindma_stop_run(&claim->stop, device))
+			list_move(&claim->parked_link, &idle);
+	}
+	if (!device->claim)
+		pindma_bus_master_off(device);
+	parked_free_all(&idle, true);
+}
+
+/* The old engine may write to the new owner's pages, so both must be one user. */
+int pindma_parked_check_take_over(struct pindma_device *device)
+{
+	struct pindma_claim_state *claim;
+	unsigned int count = 0;
+
+	lockdep_assert_held(&device->lock);
+	list_for_each_entry(claim, &device->parked, parked_link)
+		if (!uid_eq(claim->user, current_euid()) || ++count == PINDMA_MAX_PARKED_CLAIMS)
+			return -EBUSY;
+	return device->parked_bytes > pindma_max_parked_bytes() ? -ERANGE : 0;
+}
+
+/* At unbind the mappings must go, and nobody will be left to retry. */
+void pindma_parked_abandon(struct pindma_device *device)
+{
+	bool out_of_reach;
+
+	lockdep_assert_held(&device->lock);
+	if (list_empty(&device->parked))
+		return;
+
+	out_of_reach = pindma_confinement_update(device) == PINDMA_CONFINED ||
+		       !pci_device_is_present(device->pdev);
+	if (!out_of_reach)
+		pci_warn(device->pdev,
+			 "leaking %llu bytes until reboot: the engine may still write to them\n",
+			 device->parked_bytes);
+	parked_free_all(&device->parked, out_of_reach);
+}
