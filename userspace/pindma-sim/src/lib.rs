@@ -21,6 +21,9 @@ mod device;
 mod fault;
 mod host;
 mod local;
+mod remote;
+#[cfg(feature = "server")]
+mod server;
 mod time;
 mod xdma;
 
@@ -29,3 +32,6 @@ pub use config::{Config, Identity, IrqKind, IrqMode, LinkRate, ParseError, Profi
 pub use fault::{Fault, FaultKind};
 pub use host::{Access, Host};
 pub use local::{LocalHost, Mapping};
+pub use remote::{EMULATION_MARKER, Remote};
+#[cfg(feature = "server")]
+pub use server::Server;

@@ -69,7 +69,7 @@ impl Camera {
     }
 
     fn may_start_frame(&mut self, round: &mut Round) -> bool {
-        if self.run.limit != 0 && self.frames == self.run.limit.into() {
+        if self.run.limit != 0 && self.frames == u64::from(self.run.limit) {
             return false;
         }
         let period = u64::from(self.run.period);
