@@ -1,0 +1,149 @@
+//! Turns the module's errnos into messages that name the cause and the fix.
+
+use std::io;
+use std::path::Path;
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::memory::foreign;
+use crate::{Confinement, Error, ErrorKind, Info, InterruptKind};
+
+/// The call that failed.
+#[derive(Clone, Copy)]
+pub(super) enum Call<'a> {
+    Open(&'a Path),
+    Bar(u8),
+    Claim,
+    Map { start: usize, len: usize },
+    Segments,
+    Interrupts(Option<InterruptKind>),
+    Reset,
+    Other(&'static str),
+}
+
+impl Call<'_> {
+    fn step(self) -> String {
+        match self {
+            Self::Open(node) => format!("open {}", node.display()),
+            Self::Bar(bar) => format!("reach BAR{bar}"),
+            Self::Claim => "claim the device".into(),
+            Self::Map { len, .. } => format!("pin {len} bytes"),
+            Self::Segments => "list a buffer's addresses".into(),
+            Self::Interrupts(Some(kind)) => format!("set up {kind} interrupts"),
+            Self::Interrupts(None) => "set up interrupts".into(),
+            Self::Reset => "reset the device".into(),
+            Self::Other(step) => step.into(),
+        }
+    }
+}
+
+pub(super) fn explain(call: Call, error: io::Error, info: Option<&Info>) -> Error {
+    let errno = error.raw_os_error().unwrap_or(0);
+    if matches!(errno, libc::ENODEV | libc::ENXIO) {
+        return Error::lost("it was removed, or it no longer answers");
+    }
+    match cause(call, errno, info) {
+        Some((kind, cause)) => Error::os(kind, format!("cannot {}: {cause}", call.step()), error),
+        None => Error::failed(&call.step(), error),
+    }
+}
+
+fn cause(call: Call, errno: i32, info: Option<&Info>) -> Option<(ErrorKind, String)> {
+    use ErrorKind::{Busy, InvalidInput, OutOfMemory, PermissionDenied, Setup};
+    Some(match (call, errno) {
+        (Call::Open(_), libc::EACCES) => {
+            (PermissionDenied, "permission denied; join the group pindma and log in again, or run as root".into())
+        }
+        (Call::Open(_), libc::EPERM) => {
+            (PermissionDenied, "a device cgroup forbids it; pass the node to the container with --device".into())
+        }
+        (Call::Segments, libc::EACCES) => (PermissionDenied, "physical addresses need CAP_SYS_ADMIN; run as root".into()),
+        (_, libc::EACCES) => (PermissionDenied, unconfined(info?.confinement)),
+        (Call::Reset, libc::EPERM) | (Call::Bar(_) | Call::Claim | Call::Reset, libc::EBUSY) => (Busy, busy(call, info?)),
+        (_, libc::EPERM) => (PermissionDenied, "this process does not hold the claim, which a forked child does not inherit".into()),
+        (Call::Claim, libc::EOPNOTSUPP) if !info?.coherent => {
+            (Setup, "this machine's PCIe is not DMA-coherent, which pindma needs (Jetsons are from Xavier on)".into())
+        }
+        (Call::Claim, libc::ERANGE) if info?.parked_bytes > 0 => (Busy, busy(call, info?)),
+        (Call::Claim, libc::EINVAL | libc::ERANGE | libc::EOVERFLOW) => (
+            InvalidInput,
+            "the address width is not 32 to 64 bits, or the stop sequence is too long or names a \
+             register that does not exist"
+                .into(),
+        ),
+        (Call::Map { len, .. }, libc::EDQUOT) => (OutOfMemory, memlock(len)),
+        (Call::Map { start, len }, libc::EFAULT) => (InvalidInput, foreign::why_unpinnable(start, len)),
+        (Call::Map { .. }, libc::ERANGE) => (
+            OutOfMemory,
+            format!(
+                "the module allows {} mappings of up to {} bytes each; take small buffers from a Pool",
+                info?.max_mappings, info?.max_mapping_bytes
+            ),
+        ),
+        (Call::Map { .. }, libc::ENOSPC) => (OutOfMemory, "the device has no bus addresses left; free some buffers".into()),
+        (Call::Map { .. }, libc::EADDRNOTAVAIL) => (
+            Setup,
+            "the device could reach these pages only through a bounce buffer; turn the IOMMU on, \
+             build the engine with 64-bit addresses, or boot without swiotlb=force"
+                .into(),
+        ),
+        (Call::Interrupts(_), libc::ENOSPC | libc::EOPNOTSUPP | libc::EINVAL) => {
+            (Setup, "the device or the machine does not offer them; choose another kind, or poll".into())
+        }
+        (Call::Reset, libc::EOPNOTSUPP | libc::EIO) => {
+            (Setup, "the function has no reset that works; reload the FPGA or cycle its power".into())
+        }
+        _ => return None,
+    })
+}
+
+fn unconfined(confinement: Confinement) -> String {
+    let fix = match confinement {
+        Confinement::NoIommu => "boot with the IOMMU on (intel_iommu=on iommu.strict=1 on a PC), ",
+        Confinement::Passthrough => "boot with iommu.passthrough=0 iommu.strict=1, ",
+        Confinement::Lazy => "boot with iommu.strict=1, ",
+        Confinement::SharedGroup => "move the board to a slot with its own IOMMU group, ",
+        Confinement::Confined | Confinement::Other => "",
+    };
+    format!(
+        "the device could reach all memory ({confinement}), so using it takes CAP_SYS_RAWIO; \
+         {fix}run as root, or accept the risk by loading the module with allow_unconfined=1"
+    )
+}
+
+fn busy(call: Call, info: &Info) -> String {
+    const RESET: &str =
+        "reset the device (as root, write 1 to its `reset` file in sysfs) or reload the FPGA";
+    match (info.claimed, info.owner_pid, info.parked_bytes, call) {
+        (true, Some(pid), ..) => {
+            format!("process {pid} has claimed it; wait for that process, or end it")
+        }
+        (true, None, ..) => {
+            "another process has claimed it; wait for that process, or end it".into()
+        }
+        (false, _, 0, Call::Claim) => format!("its DMA engine does not stop; {RESET}"),
+        (false, _, parked @ 1.., Call::Claim) => {
+            format!(
+                "an earlier owner's engine never stopped, so {parked} bytes stay pinned for it; {RESET}"
+            )
+        }
+        _ => "the device was busy; try again".into(),
+    }
+}
+
+fn memlock(len: usize) -> String {
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft);
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let locked = status.lines().find_map(|line| line.strip_prefix("VmPin:"));
+    let locked_kib: u64 = locked
+        .and_then(|rest| rest.split_whitespace().next()?.parse().ok())
+        .unwrap_or(0);
+    let needed_kib = locked_kib + len.div_ceil(1024) as u64;
+    format!(
+        "the memlock limit (RLIMIT_MEMLOCK) is {} KiB, {locked_kib} KiB are pinned already, and \
+         {needed_kib} KiB are needed; raise it with `ulimit -l`, `memlock` in limits.conf, \
+         LimitMEMLOCK= in a systemd unit or `--ulimit memlock=-1` for a container",
+        limit / 1024
+    )
+}

@@ -1,0 +1,81 @@
+//! What the crate needs from below: the kernel module, or the emulated board in process.
+
+mod errno;
+mod kernel;
+#[cfg(feature = "sim")]
+mod sim;
+
+use std::sync::Arc;
+
+use nix::sys::eventfd::EventFd;
+
+pub(crate) use kernel::Kernel;
+#[cfg(feature = "sim")]
+pub(crate) use sim::Sim;
+
+use crate::engine::{Access, ClaimOptions};
+use crate::mmio::MappedBar;
+use crate::{Info, InterruptKind, Result, Segment};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AddressSpace {
+    Bus,
+    Physical,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Released {
+    /// The engine is idle and every mapping is gone.
+    Idle,
+    /// The engine may still write to the claim's memory.
+    Parked,
+}
+
+/// One method for each call of the module.
+pub(crate) trait Backend: Send + Sync {
+    fn info(&self) -> Result<Info>;
+
+    /// Fails if the device is known to be lost. It costs a load from memory.
+    fn check(&self) -> Result<()>;
+
+    /// As [`check`](Self::check), and fails too if another claim took this BAR away.
+    fn check_bar(&self, bar: u8) -> Result<()>;
+
+    /// Whether the function answers in configuration space.
+    fn responds(&self) -> bool;
+
+    /// `None` if the BAR must be reached through `read` and `write`.
+    fn map_bar(&self, bar: u8) -> Result<Option<MappedBar>>;
+
+    fn read(&self, bar: u8, offset: usize) -> Result<u32>;
+
+    fn write(&self, bar: u8, offset: usize, value: u32) -> Result<()>;
+
+    fn claim(&self, options: &ClaimOptions) -> Result<()>;
+
+    fn release(&self) -> Result<Released>;
+
+    /// # Safety
+    /// The pages stay allocated for as long as an engine may use them.
+    unsafe fn map(&self, start: *mut u8, len: usize, access: Access) -> Result<u64>;
+
+    fn unmap(&self, handle: u64) -> Result<()>;
+
+    fn segments(&self, handle: u64, space: AddressSpace) -> Result<Vec<Segment<u64>>>;
+
+    /// Returns the kind chosen and how many of `events` are in use.
+    fn set_interrupts(
+        &self,
+        kind: Option<InterruptKind>,
+        events: &Arc<[EventFd]>,
+    ) -> Result<(InterruptKind, usize)>;
+
+    fn acknowledge_interrupt(&self) -> Result<()>;
+
+    fn reset(&self) -> Result<()>;
+
+    #[cfg(feature = "sim")]
+    fn emulated_board(&self) -> Option<&pindma_sim::Board> {
+        None
+    }
+}

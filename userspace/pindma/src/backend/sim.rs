@@ -1,0 +1,326 @@
+//! The emulated board in process, with the module's part played here.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use nix::sys::eventfd::EventFd;
+use pindma_sim::{Board, Config, IrqMode, LocalHost};
+
+use super::{AddressSpace, Backend, Released};
+use crate::engine::{Access, ClaimOptions, StopStep};
+use crate::mmio::MappedBar;
+use crate::process::lock;
+use crate::{
+    BarInfo, Confinement, Error, ErrorKind, Function, Info, InterruptKind, Link, Result, Segment,
+};
+
+pub(crate) struct Sim {
+    board: Board,
+    host: Arc<LocalHost>,
+    name: String,
+    owners: Mutex<Owners>,
+}
+
+#[derive(Default)]
+struct Owners {
+    current: Option<Owner>,
+    parked: Vec<Owner>,
+}
+
+struct Owner {
+    stop: Vec<StopStep>,
+    mappings: HashMap<u64, Vec<(u64, u64)>>,
+}
+
+impl Owner {
+    fn bytes(&self) -> u64 {
+        self.mappings.values().flatten().map(|(_, len)| len).sum()
+    }
+}
+
+impl Owners {
+    fn current(&mut self) -> Result<&mut Owner> {
+        self.current
+            .as_mut()
+            .ok_or_else(|| Error::new(ErrorKind::PermissionDenied, "the device is not claimed"))
+    }
+}
+
+impl Sim {
+    pub(crate) fn new(config: Config, host: LocalHost) -> Result<Self> {
+        let (name, host) = (format!("sim:{}", config.profile), Arc::new(host));
+        let board = Board::new(config, host.clone())
+            .map_err(|error| Error::failed("start the emulated board", error))?;
+        Ok(Self {
+            board,
+            host,
+            name,
+            owners: Mutex::default(),
+        })
+    }
+
+    /// Runs a stop sequence, and returns whether it confirmed that the engine is idle.
+    fn confirms(&self, steps: &[StopStep]) -> bool {
+        let mut confirmed = steps
+            .iter()
+            .any(|step| matches!(step, StopStep::Wait { .. }));
+        for step in steps {
+            match *step {
+                StopStep::Write { bar, offset, value } => {
+                    self.board.write32(bar.into(), offset as u64, value)
+                }
+                StopStep::Delay(time) => std::thread::sleep(time),
+                StopStep::Wait {
+                    bar,
+                    offset,
+                    mask,
+                    value,
+                    timeout,
+                } => {
+                    confirmed &= self.is_met(bar, offset, timeout, |read| read & mask == value);
+                }
+            }
+        }
+        confirmed && self.responds()
+    }
+
+    fn is_met(
+        &self,
+        bar: u8,
+        offset: usize,
+        timeout: Duration,
+        wanted: impl Fn(u32) -> bool,
+    ) -> bool {
+        let started = Instant::now();
+        loop {
+            let late = started.elapsed() > timeout;
+            match self.board.read32(bar.into(), offset as u64) {
+                u32::MAX => return false,
+                read if wanted(read) => return true,
+                _ if late => return false,
+                _ => std::thread::sleep(Duration::from_micros(200)),
+            }
+        }
+    }
+
+    fn free(&self, owner: &Owner) {
+        for &handle in owner.mappings.keys() {
+            self.host.unmap(handle);
+        }
+    }
+
+    fn retry_parked(&self, owners: &mut Owners) {
+        // Bus mastering lets a parked engine drain into its own pages.
+        self.board
+            .set_bus_master(!owners.parked.is_empty() || owners.current.is_some());
+        owners
+            .parked
+            .extract_if(.., |owner| self.confirms(&owner.stop))
+            .for_each(|owner| self.free(&owner));
+        self.board.set_bus_master(owners.current.is_some());
+    }
+}
+
+impl Backend for Sim {
+    fn info(&self) -> Result<Info> {
+        let (identity, owners) = (self.board.identity(), lock(&self.owners));
+        let link = Some(Link {
+            generation: identity.link_generation,
+            lanes: identity.link_width,
+        });
+        let bars = (0..).zip(identity.bar_len).filter(|&(_, len)| len > 0);
+        Ok(Info {
+            name: self.name.clone(),
+            function: Function {
+                address: None,
+                id: (identity.vendor, identity.device),
+                subsystem: (identity.subsystem_vendor, identity.subsystem_device),
+                link,
+                max_link: link,
+                driver: None,
+                node: None,
+                emulated: true,
+            },
+            abi_version: None,
+            bars: bars
+                .map(|(index, len)| BarInfo {
+                    index,
+                    len: len as usize,
+                    mappable: true,
+                    exclusive: false,
+                })
+                .collect(),
+            msix_vectors: identity.msix_vectors,
+            msi_vectors: identity.msi_vectors,
+            intx: true,
+            confinement: Confinement::Confined,
+            permitted: true,
+            coherent: true,
+            claimed: owners.current.is_some(),
+            owner_pid: owners.current.as_ref().map(|_| std::process::id()),
+            pinned_bytes: owners.current.as_ref().map_or(0, Owner::bytes),
+            parked_bytes: owners.parked.iter().map(Owner::bytes).sum(),
+            max_mappings: u32::MAX,
+            max_mapping_bytes: u64::MAX,
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_bar(&self, _: u8) -> Result<()> {
+        Ok(())
+    }
+
+    fn responds(&self) -> bool {
+        self.board.link_is_up()
+    }
+
+    fn map_bar(&self, _: u8) -> Result<Option<MappedBar>> {
+        Ok(None)
+    }
+
+    fn read(&self, bar: u8, offset: usize) -> Result<u32> {
+        Ok(self.board.read32(bar.into(), offset as u64))
+    }
+
+    fn write(&self, bar: u8, offset: usize, value: u32) -> Result<()> {
+        self.board.write32(bar.into(), offset as u64, value);
+        Ok(())
+    }
+
+    fn claim(&self, options: &ClaimOptions) -> Result<()> {
+        let busy = |reason| {
+            Err(Error::new(
+                ErrorKind::Busy,
+                format!("cannot claim the device: {reason}"),
+            ))
+        };
+        let mut owners = lock(&self.owners);
+        if owners.current.is_some() {
+            return busy("it is claimed already; drop that claim and its channels");
+        }
+        if !self.responds() {
+            return Err(Error::lost("it no longer answers"));
+        }
+        self.retry_parked(&mut owners);
+        if !(self.confirms(&options.stop) && owners.parked.is_empty() || options.take_over) {
+            return busy("its DMA engine does not stop; reset the device");
+        }
+        self.host.set_address_bits(options.address_bits);
+        self.board.set_bus_master(true);
+        owners.current = Some(Owner {
+            stop: options.stop.clone(),
+            mappings: HashMap::new(),
+        });
+        Ok(())
+    }
+
+    fn release(&self) -> Result<Released> {
+        let mut owners = lock(&self.owners);
+        let Some(owner) = owners.current.take() else {
+            return Ok(Released::Idle);
+        };
+        let confirmed = self.confirms(&owner.stop);
+        self.board.set_bus_master(false);
+        self.board.set_irq_mode(IrqMode::Off);
+        self.host.clear_interrupt_handler();
+        if confirmed {
+            self.free(&owner);
+            return Ok(Released::Idle);
+        }
+        owners.parked.push(owner);
+        Ok(Released::Parked)
+    }
+
+    unsafe fn map(&self, start: *mut u8, len: usize, access: Access) -> Result<u64> {
+        let mut owners = lock(&self.owners);
+        let owner = owners.current()?;
+        let (reads, writes) = (
+            access.allows(Access::DeviceReads),
+            access.allows(Access::DeviceWrites),
+        );
+        // SAFETY: the caller keeps the pages for as long as an engine may use them.
+        let mapping = unsafe { self.host.map(start, len, reads, writes) };
+        let mapping =
+            mapping.map_err(|error| Error::failed("map memory for the emulated board", error))?;
+        owner.mappings.insert(mapping.handle, mapping.segments);
+        Ok(mapping.handle)
+    }
+
+    fn unmap(&self, handle: u64) -> Result<()> {
+        lock(&self.owners).current()?.mappings.remove(&handle);
+        self.host.unmap(handle);
+        Ok(())
+    }
+
+    fn segments(&self, handle: u64, space: AddressSpace) -> Result<Vec<Segment<u64>>> {
+        if space == AddressSpace::Physical {
+            return Err(Error::new(
+                ErrorKind::Setup,
+                "physical addresses come from the module, which the emulated board in process does not use",
+            ));
+        }
+        let mut owners = lock(&self.owners);
+        let segments = owners
+            .current()?
+            .mappings
+            .get(&handle)
+            .into_iter()
+            .flatten();
+        Ok(segments
+            .map(|&(address, len)| Segment {
+                address,
+                len: len as usize,
+            })
+            .collect())
+    }
+
+    fn set_interrupts(
+        &self,
+        kind: Option<InterruptKind>,
+        events: &Arc<[EventFd]>,
+    ) -> Result<(InterruptKind, usize)> {
+        let identity = self.board.identity();
+        let offers = [
+            (InterruptKind::MsiX, identity.msix_vectors),
+            (InterruptKind::Msi, identity.msi_vectors),
+            (InterruptKind::IntX, 1),
+        ];
+        let offer = offers
+            .into_iter()
+            .find(|&(each, count)| count > 0 && kind.is_none_or(|kind| kind == each));
+        let (kind, offered) = offer.ok_or_else(|| {
+            Error::new(ErrorKind::Setup, "cannot set up interrupts: the device does not offer that kind; choose another, or poll")
+        })?;
+        let count = offered.min(events.len() as u32);
+        let events = events.clone();
+        self.host.set_interrupt_handler(move |vector| {
+            // The count cannot overflow, which is the one way for the write to fail.
+            let _ = events.get(vector as usize).map(|event| event.write(1));
+        });
+        self.board.set_irq_mode(match kind {
+            InterruptKind::MsiX => IrqMode::Msix(count),
+            InterruptKind::Msi => IrqMode::Msi(count),
+            InterruptKind::IntX => IrqMode::Intx,
+        });
+        Ok((kind, count as usize))
+    }
+
+    fn acknowledge_interrupt(&self) -> Result<()> {
+        self.host.unmask();
+        Ok(())
+    }
+
+    fn reset(&self) -> Result<()> {
+        self.board.reset();
+        self.retry_parked(&mut lock(&self.owners));
+        Ok(())
+    }
+
+    fn emulated_board(&self) -> Option<&Board> {
+        Some(&self.board)
+    }
+}

@@ -1,0 +1,235 @@
+//! Transfers, blocking and queued, on any engine.
+
+mod job;
+mod queue;
+mod request;
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+pub use request::{Completion, PacketStart, Request, TransferError};
+
+use crate::engine::{Claim, Engine, Limits, Vector};
+use crate::interrupt::Listener;
+use crate::wait::{Pace, Step, sleep_on};
+use crate::{Buffer, Error, ErrorKind, Result, Wait};
+use queue::Queue;
+
+/// How long an interrupt may trail its completion before it counts as missed.
+const INTERRUPT_GRACE: Duration = Duration::from_millis(5);
+
+/// One direction of DMA. Channels are independent: give each its own thread, or queue work on
+/// several from one.
+///
+/// Transfers finish in the order they were submitted. When one fails, the channel stops and those
+/// behind it come back [cancelled](ErrorKind::Cancelled); the next transfer starts it again.
+/// Dropping the channel stops it.
+pub struct Channel {
+    queue: Queue,
+    listener: Listener,
+    wait: Wait,
+    armed: bool,
+    missed_interrupts: u64,
+}
+
+impl Channel {
+    /// Drives a stopped engine of the claimed device. With no vector, waits poll it.
+    ///
+    /// # Safety
+    /// `engine` is a channel of the device that `claim` holds, and nothing else drives it.
+    pub unsafe fn new(
+        claim: &Claim,
+        engine: impl Engine + 'static,
+        vector: Option<&Vector>,
+    ) -> Result<Self> {
+        Ok(Self {
+            listener: Listener::new(vector)?,
+            queue: Queue::new(claim, Box::new(engine))?,
+            wait: Wait::default(),
+            armed: false,
+            missed_interrupts: 0,
+        })
+    }
+
+    /// What the channel can do.
+    pub fn limits(&self) -> &Limits {
+        &self.queue.limits
+    }
+
+    /// The claim that the channel works under.
+    pub fn claim(&self) -> &Claim {
+        &self.queue.claim
+    }
+
+    /// Sets the terms of later waits.
+    pub fn set_wait(&mut self, wait: Wait) {
+        self.wait = wait;
+    }
+
+    /// Moves a buffer and waits until that is done. No queued transfer may be pending.
+    pub fn transfer(
+        &mut self,
+        buffer: Buffer,
+        request: Request,
+    ) -> Result<Completion, TransferError> {
+        if self.pending() > 0 {
+            let error = Error::invalid("the channel has queued transfers; wait for them first");
+            return Err(TransferError::refused(error, Some(buffer)));
+        }
+        self.submit(buffer, request)?;
+        self.wait()
+    }
+
+    /// Starts a transfer, or queues it behind others, and returns at once.
+    ///
+    /// Pieces beyond [`Limits::depth`] reach the engine during later calls on the channel.
+    pub fn submit(&mut self, buffer: Buffer, request: Request) -> Result<(), TransferError> {
+        self.queue.push(buffer, request, None)?;
+        self.queue.feed();
+        Ok(())
+    }
+
+    /// How many transfers were submitted and have not been collected.
+    pub fn pending(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Collects the oldest transfer if it has ended.
+    pub fn poll(&mut self) -> Option<Result<Completion, TransferError>> {
+        self.disarm();
+        self.queue.advance();
+        self.queue.pop()
+    }
+
+    /// Waits for the oldest transfer. A timeout or a cancellation stops the channel.
+    pub fn wait(&mut self) -> Result<Completion, TransferError> {
+        if let Some(outcome) = self.poll() {
+            return outcome;
+        }
+        if self.pending() > 0 {
+            self.wait_until_finished();
+        }
+        self.queue.pop().unwrap_or_else(|| {
+            Err(TransferError::refused(
+                Error::invalid("no transfer is pending"),
+                None,
+            ))
+        })
+    }
+
+    fn wait_until_finished(&mut self) {
+        let wait = self.wait.clone();
+        let mut pace = Pace::new(&wait, self.listener.has_vector());
+        let mut moved = false;
+        while !self.queue.has_finished() {
+            match pace.next(moved) {
+                Step::Spin => {}
+                Step::Nap(time) => std::thread::sleep(time),
+                Step::Sleep(time) => self.sleep(time),
+                Step::Probe => self.probe(),
+                Step::Expired => self.expire(wait.timeout),
+                Step::Cancelled => drop(self.queue.halt(Wait::cancelled())),
+            }
+            moved = self.queue.advance();
+        }
+    }
+
+    fn sleep(&mut self, time: Duration) {
+        match self.arm() {
+            Ok(true) if !sleep_on([Some(self.as_fd())], time) => self.check_for_missed_interrupt(),
+            Ok(_) => {}
+            Err(error) => drop(self.queue.halt(error)),
+        }
+        self.disarm();
+    }
+
+    /// Call it when a sleep on the armed channel has run its full time.
+    pub(crate) fn check_for_missed_interrupt(&mut self) {
+        if self.queue.advance() && !sleep_on([Some(self.as_fd())], INTERRUPT_GRACE) {
+            if self.missed_interrupts == 0 {
+                log::warn!(
+                    "DMA finished but its interrupt never came; try another kind of interrupt, or poll"
+                );
+            }
+            self.missed_interrupts += 1;
+        }
+    }
+
+    /// Fails the pending transfers if the device is dead or its engine has met an error.
+    pub(crate) fn probe(&mut self) {
+        if let Err(error) = self.queue.engine.probe() {
+            self.queue.halt(error);
+        }
+    }
+
+    #[cold]
+    fn expire(&mut self, timeout: Duration) {
+        let cause = self.queue.engine.probe().err().unwrap_or_else(|| {
+            let reason = match self.limits() {
+                limits if limits.receives_packets() => "its source sent no more; check that the source is running",
+                limits if limits.stream => "its logic took no more; check that the stream's sink is ready",
+                _ => "its logic did not finish; check its clock, its reset and the card address, or allow more time",
+            };
+            Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}; the device answers, but {reason}"))
+        });
+        self.queue.halt(cause);
+    }
+
+    /// Stops the channel. [`wait`](Self::wait) then gives the pending transfers back at once.
+    ///
+    /// It fails if the engine did not confirm that it is idle. The buffers that it had are then
+    /// kept for it.
+    pub fn stop(&mut self) -> Result<()> {
+        self.queue.halt(stopped()).map_or(Ok(()), Err)
+    }
+
+    /// Makes the file descriptor readable at the channel's next interrupt, for an event loop.
+    ///
+    /// Returns `false` if a transfer has ended already: do not sleep then, but
+    /// [`poll`](Self::poll). A wake-up may be for another channel. Arm again after each `poll`.
+    pub fn arm(&mut self) -> Result<bool> {
+        self.armed = true;
+        self.listener.arm(|| self.queue.engine.arm_interrupt())?;
+        self.queue.advance();
+        Ok(!self.queue.has_finished())
+    }
+
+    #[inline]
+    pub(crate) fn disarm(&mut self) {
+        if std::mem::take(&mut self.armed)
+            && self.listener.is_level()
+            && let Err(error) = self.queue.engine.disarm_interrupt()
+        {
+            self.queue.halt(error);
+        }
+    }
+
+    /// How often a sleeping wait found work done that no interrupt had announced. The data is
+    /// good, but each such wait was up to 100 ms late.
+    pub fn missed_interrupts(&self) -> u64 {
+        self.missed_interrupts
+    }
+}
+
+fn stopped() -> Error {
+    Error::new(
+        ErrorKind::Cancelled,
+        "the channel was stopped before this transfer finished",
+    )
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Channel")
+            .field("limits", self.limits())
+            .field("pending", &self.pending())
+            .finish()
+    }
+}

@@ -1,0 +1,188 @@
+//! What goes into a transfer, and what comes out.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::engine::Limits;
+use crate::{Buffer, Error, Result};
+
+/// Where a transfer goes on the card, and which part of its buffer it moves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    card_address: Option<u64>,
+    range: Option<Range<usize>>,
+}
+
+impl Request {
+    /// The whole buffer, to or from this address on the card.
+    pub fn at(card_address: u64) -> Self {
+        Self {
+            card_address: Some(card_address),
+            range: None,
+        }
+    }
+
+    /// The whole buffer, to or from a stream. What is sent is one packet. What is received ends
+    /// with the buffer or with a packet, whichever comes first.
+    pub fn stream() -> Self {
+        Self {
+            card_address: None,
+            range: None,
+        }
+    }
+
+    /// Only these bytes of the buffer. The card address is that of the first of them.
+    #[must_use]
+    pub fn range(self, range: Range<usize>) -> Self {
+        Self {
+            range: Some(range),
+            ..self
+        }
+    }
+
+    /// Checks the request against the buffer and the channel.
+    #[inline]
+    pub(crate) fn resolve(self, buffer: &Buffer, limits: &Limits) -> Result<Span> {
+        let range = self.range.unwrap_or(0..buffer.len());
+        if range.is_empty() || range.end > buffer.len() {
+            return Err(Error::invalid(format!(
+                "the range {range:?} is empty or passes the end of a buffer of {} bytes",
+                buffer.len()
+            )));
+        }
+        let card = match (self.card_address, limits.stream) {
+            (Some(card), false) => card,
+            (None, true) => 0,
+            (Some(_), true) => {
+                return Err(Error::invalid(
+                    "this channel is a stream, which has no card addresses",
+                ));
+            }
+            (None, false) => {
+                return Err(Error::invalid(
+                    "this channel is memory-mapped, so it needs a card address",
+                ));
+            }
+        };
+        let span = Span {
+            host: buffer.start().addr().get() + range.start,
+            card,
+            len: range.len(),
+        };
+        span.check(limits)?;
+        Ok(span)
+    }
+}
+
+/// A request in numbers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    /// The process's address of the first byte.
+    pub(crate) host: usize,
+    pub(crate) card: u64,
+    pub(crate) len: usize,
+}
+
+impl Span {
+    #[inline]
+    fn check(self, limits: &Limits) -> Result<()> {
+        let Self { host, card, len } = self;
+        let Some(end) = card.checked_add(len as u64) else {
+            return Err(Error::invalid(format!(
+                "{len} bytes at card address {card:#x} wrap around the address space"
+            )));
+        };
+        // The reference boards ignore high address bits, so such a transfer would land elsewhere.
+        if let Some(memory) = limits
+            .card_memory
+            .as_ref()
+            .filter(|memory| card < memory.start || end > memory.end)
+        {
+            return Err(Error::invalid(format!(
+                "{len} bytes at card address {card:#x} do not fit the card's memory, which runs from {:#x} to {:#x}",
+                memory.start, memory.end
+            )));
+        }
+        let (address_multiple, length_multiple) = (limits.address_multiple, limits.length_multiple);
+        if (host as u64 | card) & (address_multiple as u64 - 1) != 0 {
+            return Err(Error::invalid(format!(
+                "this channel needs addresses that are multiples of {address_multiple}"
+            )));
+        }
+        if len & (length_multiple - 1) != 0 {
+            return Err(Error::invalid(format!(
+                "this channel needs a length that is a multiple of {length_multiple}, not {len}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Whether received bytes begin a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PacketStart {
+    /// They do.
+    Yes,
+    /// They carry on a packet that began earlier.
+    No,
+    /// The channel has just started, maybe in the middle of a packet.
+    Unknown,
+}
+
+/// A finished transfer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The buffer, which is the CPU's again.
+    pub buffer: Buffer,
+    /// The bytes moved. Only a packet from a stream makes it fewer than were asked for.
+    pub bytes: usize,
+    /// Whether they begin a packet. Only a stream from the card says anything but `Yes`.
+    pub packet_start: PacketStart,
+    /// Whether they end a packet. Only a stream from the card says anything but `true`.
+    pub end_of_packet: bool,
+    /// The packets lost just before these bytes. When a packet ends early in a buffer that is
+    /// scattered on the bus, those behind it land in the wrong place until the channel notices.
+    pub packets_lost: u64,
+}
+
+/// A transfer that was refused or did not finish. `?` turns it into an [`Error`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TransferError {
+    /// Why.
+    pub error: Error,
+    /// The buffer, unless the device may still write to it.
+    pub buffer: Option<Buffer>,
+    /// The bytes known to have moved.
+    pub bytes: usize,
+}
+
+impl TransferError {
+    #[cold]
+    pub(crate) fn refused(error: Error, buffer: Option<Buffer>) -> Self {
+        Self {
+            error,
+            buffer,
+            bytes: 0,
+        }
+    }
+}
+
+impl fmt::Display for TransferError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for TransferError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}
+
+impl From<TransferError> for Error {
+    fn from(failure: TransferError) -> Self {
+        failure.error
+    }
+}

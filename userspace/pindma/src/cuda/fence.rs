@@ -1,0 +1,49 @@
+//! Tells when streams have finished the work that they had at some moment.
+
+use cudarc::driver::{CudaEvent, CudaStream};
+
+use crate::Result;
+
+/// Events recorded on streams. They are kept for reuse, and dropping the fence waits for them.
+#[derive(Debug, Default)]
+pub(crate) struct Fence {
+    events: Vec<CudaEvent>,
+    /// How many events, from the first, have yet to be seen complete.
+    pending: usize,
+}
+
+impl Fence {
+    /// Adds all the work that `stream` has now.
+    pub(crate) fn record(&mut self, stream: &CudaStream) -> Result<()> {
+        if self
+            .events
+            .get(self.pending)
+            .is_none_or(|event| event.context() != stream.context())
+        {
+            self.events.truncate(self.pending);
+            self.events.push(stream.context().new_event(None)?);
+        }
+        self.events[self.pending].record(stream)?;
+        self.pending += 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn is_passed(&mut self) -> Result<bool> {
+        while let Some(last) = self.pending.checked_sub(1) {
+            if !self.events[last].try_is_complete()? {
+                return Ok(false);
+            }
+            self.pending = last;
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn wait(&mut self) -> Result<()> {
+        while let Some(last) = self.pending.checked_sub(1) {
+            self.events[last].synchronize()?;
+            self.pending = last;
+        }
+        Ok(())
+    }
+}

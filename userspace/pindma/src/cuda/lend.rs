@@ -1,0 +1,186 @@
+//! Lending memory to the GPU.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, DeviceRepr, LaunchArgs, PushKernelArg};
+
+use super::device_address;
+use crate::{Buffer, Error, Result};
+
+/// An address in the GPU's view of memory. Pass a reference to it as a kernel's pointer argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct DevicePointer(pub(crate) u64);
+
+impl DevicePointer {
+    /// The address as a `CUdeviceptr`.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+}
+
+// SAFETY: it is a `CUdeviceptr`, which is what a kernel's pointer parameter holds.
+unsafe impl DeviceRepr for DevicePointer {}
+
+pub(crate) mod sealed {
+    use super::{Arc, Buffer, CudaStream};
+
+    pub trait Sealed: Sized {
+        /// The memory, and how many bytes of it count.
+        fn memory(&self) -> (&Buffer, usize);
+
+        /// Lets go of the memory once the streams have done the work they have now.
+        fn retire<'a>(self, streams: impl Iterator<Item = &'a Arc<CudaStream>>);
+    }
+}
+
+/// What can be lent to the GPU: a [`Buffer`], or a ring's slot.
+pub trait Lend: sealed::Sealed {}
+
+impl Lend for Buffer {}
+
+impl sealed::Sealed for Buffer {
+    fn memory(&self) -> (&Buffer, usize) {
+        (self, self.len())
+    }
+
+    fn retire<'a>(self, mut streams: impl Iterator<Item = &'a Arc<CudaStream>>) {
+        if let Err(error) = streams.try_for_each(|stream| stream.synchronize()) {
+            log::warn!("leaking a buffer that the GPU may still use: {:?}", error.0);
+            std::mem::forget(self);
+        }
+    }
+}
+
+impl Buffer {
+    /// Lends the buffer to the GPU for work on `stream`. If that fails, the buffer is dropped.
+    pub fn on_gpu(self, stream: &Arc<CudaStream>) -> Result<OnGpu<Self>> {
+        OnGpu::new(self, stream)
+    }
+}
+
+/// Memory that the GPU has. A reference to it is a kernel's pointer argument.
+///
+/// The CPU cannot touch it until [`wait`](Self::wait) gives it back:
+///
+/// ```compile_fail,E0608
+/// # use pindma::{Buffer, cuda::cudarc::driver::CudaStream};
+/// # fn run(buffer: Buffer, stream: &std::sync::Arc<CudaStream>) -> pindma::Result<()> {
+/// let lent = buffer.on_gpu(stream)?;
+/// let first = lent[0];
+/// # Ok(()) }
+/// ```
+///
+/// Launch work that uses it only on the streams that it was lent to. Dropping it frees a buffer,
+/// or recycles a slot, only when they have finished.
+#[derive(Debug)]
+pub struct OnGpu<T: Lend> {
+    /// `None` only on the way out.
+    lent: Option<T>,
+    pointer: DevicePointer,
+    len: usize,
+    stream: Arc<CudaStream>,
+    other_streams: Vec<Arc<CudaStream>>,
+}
+
+impl<T: Lend> OnGpu<T> {
+    pub(crate) fn new(lent: T, stream: &Arc<CudaStream>) -> Result<Self> {
+        let (buffer, len) = lent.memory();
+        let pointer = DevicePointer(device_address(buffer, stream.context())?);
+        Ok(Self {
+            lent: Some(lent),
+            pointer,
+            len,
+            stream: stream.clone(),
+            other_streams: Vec::new(),
+        })
+    }
+
+    /// Where kernels find the memory.
+    pub fn pointer(&self) -> DevicePointer {
+        self.pointer
+    }
+
+    /// The length in bytes.
+    #[expect(clippy::len_without_is_empty)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Lends the memory to one more stream, of any context, and returns where that one finds it.
+    pub fn share_with(&mut self, stream: &Arc<CudaStream>) -> Result<DevicePointer> {
+        self.add_stream(stream);
+        let address = self
+            .lent
+            .as_ref()
+            .map(|lent| device_address(lent.memory().0, stream.context()));
+        Ok(address.transpose()?.map_or(self.pointer, DevicePointer))
+    }
+
+    pub(crate) fn add_stream(&mut self, stream: &Arc<CudaStream>) {
+        if !self.streams().any(|known| known == stream) {
+            self.other_streams.push(stream.clone());
+        }
+    }
+
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &Arc<CudaStream>> {
+        std::iter::once(&self.stream).chain(&self.other_streams)
+    }
+
+    /// Queues a copy into the GPU's own memory on the first stream. That pays for kernels that
+    /// read their input many times, since the GPU does not cache host memory between kernels.
+    pub fn copy_to_device(&self, target: &mut CudaSlice<u8>) -> Result<()> {
+        if target.len() < self.len {
+            return Err(Error::invalid(format!(
+                "cannot copy {} bytes into device memory of {}",
+                self.len,
+                target.len()
+            )));
+        }
+        let Some(lent) = &self.lent else {
+            return Ok(());
+        };
+        self.stream.context().bind_to_thread()?;
+        let (target, _record_write) = target.device_ptr_mut(&self.stream);
+        let source = lent.memory().0.start().as_ptr().cast();
+        // SAFETY: both sides hold `len` bytes; the source stays lent until the stream is done.
+        unsafe {
+            cudarc::driver::sys::cuMemcpyHtoDAsync_v2(
+                target,
+                source,
+                self.len,
+                self.stream.cu_stream(),
+            )
+        }
+        .result()?;
+        Ok(())
+    }
+
+    /// Waits until the streams have finished, and gives the memory back to the CPU.
+    pub fn wait(mut self) -> Result<T> {
+        self.streams().try_for_each(|stream| stream.synchronize())?;
+        self.lent
+            .take()
+            .ok_or_else(|| Error::invalid("the memory was given back already"))
+    }
+
+    /// Takes the memory out with no wait, for a caller that fences it by itself.
+    pub(crate) fn take(&mut self) -> Option<T> {
+        self.lent.take()
+    }
+}
+
+impl<T: Lend> Drop for OnGpu<T> {
+    fn drop(&mut self) {
+        if let Some(lent) = self.lent.take() {
+            lent.retire(self.streams());
+        }
+    }
+}
+
+// SAFETY: it pushes a `DevicePointer` that lives as long as the borrow.
+unsafe impl<'a, 'b: 'a, T: Lend> PushKernelArg<&'b OnGpu<T>> for LaunchArgs<'a> {
+    fn arg(&mut self, lent: &'b OnGpu<T>) -> &mut Self {
+        self.arg(&lent.pointer)
+    }
+}

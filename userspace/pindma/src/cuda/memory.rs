@@ -1,0 +1,162 @@
+//! Host memory that CUDA allocated or was told about.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, DriverError};
+
+use crate::memory::region::Region;
+use crate::process::{Creator, page_size};
+use crate::{Buffer, Error, ErrorKind, Result};
+
+/// Gives memory back to CUDA when it is dropped.
+struct Held {
+    start: NonNull<c_void>,
+    give_back: unsafe fn(*mut c_void) -> CUresult,
+    context: Arc<CudaContext>,
+    creator: Creator,
+}
+
+// SAFETY: the pointer is only handed back to CUDA, which any thread may call.
+unsafe impl Send for Held {}
+// SAFETY: as above.
+unsafe impl Sync for Held {}
+
+impl Held {
+    fn new(
+        context: &Arc<CudaContext>,
+        start: NonNull<c_void>,
+        give_back: unsafe fn(*mut c_void) -> CUresult,
+    ) -> Self {
+        Self {
+            start,
+            give_back,
+            context: context.clone(),
+            creator: Creator::current(),
+        }
+    }
+
+    fn allocate(context: &Arc<CudaContext>, len: usize) -> Result<Self> {
+        let mut start = std::ptr::null_mut();
+        // Not write-combined, as cudarc's `alloc_pinned` is: the CPU reads that very slowly.
+        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: `start` has room for the result.
+        unsafe { sys::cuMemHostAlloc(&raw mut start, len, flags) }
+            .result()
+            .map_err(|error| pin_failed(error, len))?;
+        let start = NonNull::new(start)
+            .ok_or_else(|| Error::new(ErrorKind::Cuda, "cuMemHostAlloc returned a null pointer"))?;
+        Ok(Self::new(context, start, sys::cuMemFreeHost))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if !self.creator.is_current() {
+            // CUDA cannot be called after a fork, not even to let go of the context.
+            std::mem::forget(self.context.clone());
+            return;
+        }
+        // SAFETY: `give_back` is the partner of the call that `start` came from.
+        let result = self
+            .context
+            .bind_to_thread()
+            .and_then(|()| unsafe { (self.give_back)(self.start.as_ptr()) }.result());
+        if let Err(error) = result {
+            log::warn!("cannot give host memory back to CUDA: {:?}", error.0);
+        }
+    }
+}
+
+pub(crate) fn host_alloc(context: &Arc<CudaContext>, len: usize) -> Result<Region> {
+    context.bind_to_thread()?;
+    // A device gets whole pages, so they must hold nothing else. CUDA promises no alignment.
+    let (page, whole) = (page_size(), len.next_multiple_of(page_size()));
+    let mut held = Held::allocate(context, whole)?;
+    if !held.start.addr().get().is_multiple_of(page) {
+        drop(held);
+        held = Held::allocate(context, whole + page)?;
+    }
+    let start = held.start.cast::<u8>();
+    // SAFETY: either the allocation is aligned, or it has a page to spare. It is ours alone.
+    let region = unsafe {
+        let start = start.add(start.align_offset(page));
+        start.write_bytes(0, whole);
+        Region::new(start, len, held)
+    };
+    with_device_address(region, context)
+}
+
+pub(crate) fn register(context: &Arc<CudaContext>, pages: Region) -> Result<Region> {
+    context.bind_to_thread()?;
+    let (start, len) = (pages.start, pages.len);
+    let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+    // SAFETY: a host region owns whole pages, and outlives the registration below.
+    let registered = unsafe {
+        sys::cuMemHostRegister_v2(
+            start.as_ptr().cast(),
+            len.next_multiple_of(page_size()),
+            flags,
+        )
+    };
+    registered
+        .result()
+        .map_err(|error| pin_failed(error, len))?;
+    // A tuple drops its first field first.
+    let owner = (
+        Held::new(context, start.cast(), sys::cuMemHostUnregister),
+        pages,
+    );
+    // SAFETY: the bytes are those of `pages`, which no buffer uses.
+    with_device_address(unsafe { Region::new(start, len, owner) }, context)
+}
+
+fn with_device_address(mut region: Region, context: &CudaContext) -> Result<Region> {
+    region.on_gpu = Some((context.cu_ctx().addr(), ask_device_address(region.start)?));
+    Ok(region)
+}
+
+fn ask_device_address(start: NonNull<u8>) -> Result<u64, DriverError> {
+    let mut address = 0;
+    // SAFETY: `address` has room for the result, and CUDA checks the pointer.
+    unsafe { sys::cuMemHostGetDevicePointer_v2(&raw mut address, start.as_ptr().cast(), 0) }
+        .result()?;
+    Ok(address)
+}
+
+/// Where kernels of `context` find the buffer.
+pub(crate) fn device_address(buffer: &Buffer, context: &CudaContext) -> Result<u64> {
+    let region = buffer.region();
+    if let Some((_, base)) = region
+        .on_gpu
+        .filter(|(home, _)| *home == context.cu_ctx().addr())
+    {
+        return Ok(base + (buffer.start().addr().get() - region.start.addr().get()) as u64);
+    }
+    context.bind_to_thread()?;
+    ask_device_address(buffer.start()).map_err(|error| match error.0 {
+        CUresult::CUDA_ERROR_INVALID_VALUE => Error::invalid(
+            "the GPU cannot reach this buffer; allocate it as Memory::Cuda or Memory::Registered",
+        ),
+        _ => error.into(),
+    })
+}
+
+fn pin_failed(error: DriverError, len: usize) -> Error {
+    if error.0 != CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+        return error.into();
+    }
+    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let available = meminfo
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"))
+        .unwrap_or("an unknown amount")
+        .trim();
+    let message = format!(
+        "CUDA has no pinned host memory for {len} more bytes, with {available} of RAM available; \
+         free some buffers, ask for less, or raise the container's memory limit"
+    );
+    Error::new(ErrorKind::OutOfMemory, message)
+}

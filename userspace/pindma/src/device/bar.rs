@@ -1,0 +1,173 @@
+//! Registers: raw through [`Bar`], and safe through [`Registers`].
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::backend::Backend;
+use crate::mmio::MappedBar;
+use crate::{BarInfo, Error, Result};
+
+/// A memory BAR of 32-bit little-endian registers.
+///
+/// A write is ordered after every earlier access to memory, and a read before every later one.
+#[derive(Clone)]
+pub struct Bar {
+    backend: Arc<dyn Backend>,
+    mapped: Option<Arc<MappedBar>>,
+    index: u8,
+    len: usize,
+}
+
+impl Bar {
+    pub(super) fn open(backend: Arc<dyn Backend>, info: BarInfo) -> Result<Self> {
+        let mapped = backend.map_bar(info.index)?.map(Arc::new);
+        Ok(Self {
+            backend,
+            mapped,
+            index: info.index,
+            len: info.len,
+        })
+    }
+
+    /// The BAR's number.
+    pub fn index(&self) -> u8 {
+        self.index
+    }
+
+    /// The BAR's length in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Reads a register. All ones from a device that no longer answers is an error, not a value.
+    ///
+    /// # Safety
+    /// The design decodes `offset` (reading an address that it does not can hang the machine),
+    /// and the read disturbs no DMA.
+    pub unsafe fn read(&self, offset: usize) -> Result<u32> {
+        self.check_offset(offset, self.len)?;
+        let value = match &self.mapped {
+            // SAFETY: `check_offset` passed.
+            Some(mapped) => unsafe { mapped.read(offset) },
+            None => self.backend.read(self.index, offset)?,
+        };
+        // The value came from the device only if the BAR was not swapped for a dummy page.
+        self.backend.check_bar(self.index)?;
+        if value == u32::MAX && !self.backend.responds() {
+            return Err(Error::lost("its link is down (registers read all ones)"));
+        }
+        Ok(value)
+    }
+
+    /// Writes a register. Writes are posted, so success does not prove that one arrived.
+    ///
+    /// # Safety
+    /// The design decodes `offset`, and the write makes the device touch no memory that has not
+    /// been handed to it.
+    #[inline]
+    pub unsafe fn write(&self, offset: usize, value: u32) -> Result<()> {
+        self.check_offset(offset, self.len)?;
+        match &self.mapped {
+            // SAFETY: `check_offset` passed.
+            Some(mapped) => unsafe { mapped.write(offset, value) },
+            None => self.backend.write(self.index, offset, value)?,
+        }
+        self.backend.check_bar(self.index)
+    }
+
+    /// A safe window on part of the BAR. Offsets in it count from `range.start`.
+    ///
+    /// # Safety
+    /// The design decodes every address in `range` that is accessed, and no access there can
+    /// start or redirect DMA. User logic behind an XDMA's AXI-Lite BAR usually qualifies.
+    pub unsafe fn registers(&self, range: Range<usize>) -> Result<Registers> {
+        if range.is_empty() || range.end > self.len || !range.start.is_multiple_of(4) {
+            return Err(Error::invalid(format!(
+                "{range:#x?} is not an aligned range in BAR{}, which has {:#x} bytes",
+                self.index, self.len
+            )));
+        }
+        Ok(Registers {
+            bar: self.clone(),
+            start: range.start,
+            len: range.len(),
+        })
+    }
+
+    #[inline]
+    fn check_offset(&self, offset: usize, len: usize) -> Result<()> {
+        if offset.is_multiple_of(4) && offset / 4 < len / 4 {
+            Ok(())
+        } else {
+            Err(self.bad_offset(offset, len))
+        }
+    }
+
+    #[cold]
+    fn bad_offset(&self, offset: usize, len: usize) -> Error {
+        let index = self.index;
+        Error::invalid(format!(
+            "{offset:#x} is no register of BAR{index}: give a multiple of 4 below {len:#x}"
+        ))
+    }
+}
+
+impl fmt::Debug for Bar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bar")
+            .field("index", &self.index)
+            .field("len", &self.len)
+            .finish()
+    }
+}
+
+/// Registers that are safe to read and write, from [`Bar::registers`].
+#[derive(Clone, Debug)]
+pub struct Registers {
+    bar: Bar,
+    start: usize,
+    len: usize,
+}
+
+impl Registers {
+    /// Reads the register at `offset`.
+    pub fn read(&self, offset: usize) -> Result<u32> {
+        self.bar.check_offset(offset, self.len)?;
+        // SAFETY: inside the range that the caller of `Bar::registers` vouched for.
+        unsafe { self.bar.read(self.start + offset) }
+    }
+
+    /// Writes the register at `offset`.
+    pub fn write(&self, offset: usize, value: u32) -> Result<()> {
+        self.bar.check_offset(offset, self.len)?;
+        // SAFETY: inside the range that the caller of `Bar::registers` vouched for.
+        unsafe { self.bar.write(self.start + offset, value) }
+    }
+
+    /// The one register at `offset`, to hand to a ring.
+    pub fn at(&self, offset: usize) -> Result<Register> {
+        self.bar.check_offset(offset, self.len)?;
+        Ok(Register(Self {
+            bar: self.bar.clone(),
+            start: self.start + offset,
+            len: 4,
+        }))
+    }
+}
+
+/// One register that is safe to read and write, from [`Registers::at`].
+#[derive(Clone, Debug)]
+pub struct Register(Registers);
+
+impl Register {
+    /// Reads it.
+    pub fn read(&self) -> Result<u32> {
+        self.0.read(0)
+    }
+
+    /// Writes it.
+    pub fn write(&self, value: u32) -> Result<()> {
+        self.0.write(0, value)
+    }
+}

@@ -1,0 +1,118 @@
+//! An open device: its description, its BARs and its reset.
+
+mod bar;
+mod info;
+mod selector;
+pub(crate) mod sysfs;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use bar::{Bar, Register, Registers};
+pub use info::{BarInfo, Confinement, Function, Info, Link, PciAddress};
+pub use sysfs::list;
+
+use crate::backend::{Backend, Kernel};
+use crate::{Error, Result};
+
+/// An open PCIe function. Opening claims nothing, so any number of programs may do it at once.
+///
+/// Clones share one open file.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+impl Device {
+    /// Opens a device by index (`0`), node (`/dev/pindma0`), name in `/dev/pindma`, or PCI
+    /// address (`01:00.0`). `sim` and `sim:PROFILE` make an emulated board in this process; no
+    /// other name ever does.
+    pub fn open(selector: &str) -> Result<Self> {
+        let selector = selector.trim();
+        let (scheme, profile) = selector.split_once(':').unwrap_or((selector, "generic"));
+        if scheme.eq_ignore_ascii_case("sim") {
+            return Self::open_profile(profile);
+        }
+        Ok(Self {
+            backend: Arc::new(Kernel::open(&selector::find_node(selector)?)?),
+        })
+    }
+
+    /// Opens the machine's one board. It is an error if there are none, or several.
+    pub fn open_only() -> Result<Self> {
+        Ok(Self {
+            backend: Arc::new(Kernel::open(&selector::only_node()?)?),
+        })
+    }
+
+    #[cfg(feature = "sim")]
+    fn open_profile(profile: &str) -> Result<Self> {
+        let profile = profile
+            .parse()
+            .map_err(|error| Error::new(crate::ErrorKind::NotFound, format!("{error}")))?;
+        Self::emulate(
+            pindma_sim::Config::new(profile),
+            pindma_sim::LocalHost::new(),
+        )
+    }
+
+    #[cfg(not(feature = "sim"))]
+    fn open_profile(_: &str) -> Result<Self> {
+        Err(Error::new(
+            crate::ErrorKind::NotFound,
+            "the emulated board needs pindma's cargo feature `sim`",
+        ))
+    }
+
+    /// Makes an emulated board in this process. It lasts as long as the device. `host` says
+    /// whether memory is contiguous on the bus, as behind an IOMMU, or scattered.
+    #[cfg(feature = "sim")]
+    pub fn emulate(config: pindma_sim::Config, host: pindma_sim::LocalHost) -> Result<Self> {
+        Ok(Self {
+            backend: Arc::new(crate::backend::Sim::new(config, host)?),
+        })
+    }
+
+    /// The board behind a device emulated in process, for its counters and faults.
+    #[cfg(feature = "sim")]
+    pub fn emulated_board(&self) -> Option<&pindma_sim::Board> {
+        self.backend.emulated_board()
+    }
+
+    /// Describes the device as it is now. This works for a caller who may not use it.
+    pub fn info(&self) -> Result<Info> {
+        self.backend.info()
+    }
+
+    /// The memory BAR with this number.
+    pub fn bar(&self, index: u8) -> Result<Bar> {
+        let info = self.info()?;
+        let Some(bar) = info.bar(index) else {
+            let present: Vec<_> = info
+                .bars
+                .iter()
+                .map(|bar| format!("BAR{}", bar.index))
+                .collect();
+            return Err(Error::invalid(format!(
+                "the device has no BAR{index}, only {}",
+                present.join(" and ")
+            )));
+        };
+        Bar::open(self.backend.clone(), bar)
+    }
+
+    /// Resets the function. Depending on the design this resets all of the FPGA's logic, or none.
+    ///
+    /// While the device has an owner, only that owner may. Its transfers in flight time out.
+    pub fn reset(&self) -> Result<()> {
+        self.backend.reset()
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device")
+            .field(&self.info().map(|info| info.name))
+            .finish()
+    }
+}

@@ -1,0 +1,239 @@
+//! Being a device's one DMA owner.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use super::{ControlMemory, Vector};
+use crate::backend::{AddressSpace, Backend, Released};
+use crate::process::{Creator, lock};
+use crate::{Buffer, BusAddress, Device, InterruptKind, Memory, PhysicalAddress, Result, Segment};
+
+/// What a device may do with a buffer. An IOMMU enforces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only read it.
+    DeviceReads,
+    /// Only write it.
+    DeviceWrites,
+    /// Both.
+    Both,
+}
+
+impl Access {
+    pub(crate) fn allows(self, wanted: Self) -> bool {
+        self == Self::Both || self == wanted
+    }
+}
+
+/// One step of the sequence by which the module stops an engine, even after its owner has died.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopStep {
+    /// Writes a register.
+    Write {
+        /// The register's BAR.
+        bar: u8,
+        /// Its offset there.
+        offset: usize,
+        /// What to write.
+        value: u32,
+    },
+    /// Lets time pass.
+    Delay(Duration),
+    /// Waits until `register & mask == value`. Only a sequence with a wait can confirm a stop.
+    Wait {
+        /// The register's BAR.
+        bar: u8,
+        /// Its offset there.
+        offset: usize,
+        /// The bits that matter.
+        mask: u32,
+        /// What they must be.
+        value: u32,
+        /// When to give up.
+        timeout: Duration,
+    },
+}
+
+/// The terms of a claim.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClaimOptions {
+    /// The sequence that stops every channel and confirms it.
+    pub stop: Vec<StopStep>,
+    /// The width of the engine's host addresses: 32 to 64.
+    pub address_bits: u32,
+    /// Bit n keeps everyone else out of BAR n. Name the BARs that can start DMA.
+    pub exclusive_bars: u32,
+    /// Claim the device although its engine is not idle, or this user has memory parked.
+    pub take_over: bool,
+    /// Let the device use PCIe Relaxed Ordering, by which a completion can overtake its data.
+    pub relaxed_ordering: bool,
+    /// Let the device use PCIe No Snoop, by which its accesses can miss the CPU's caches.
+    pub no_snoop: bool,
+}
+
+impl ClaimOptions {
+    /// 64-bit addresses, and exclusive use of every BAR that `stop` touches.
+    pub fn new(stop: Vec<StopStep>) -> Self {
+        let exclusive_bars = stop.iter().fold(0, |bars, step| match *step {
+            StopStep::Write { bar, .. } | StopStep::Wait { bar, .. } => {
+                bars | 1u32.checked_shl(bar.into()).unwrap_or(0)
+            }
+            StopStep::Delay(_) => bars,
+        });
+        Self {
+            stop,
+            address_bits: 64,
+            exclusive_bars,
+            take_over: false,
+            relaxed_ordering: false,
+            no_snoop: false,
+        }
+    }
+}
+
+/// The right to map memory for a device and take its interrupts.
+///
+/// It ends when the last clone, and the last channel made with it, is dropped.
+#[derive(Clone)]
+pub struct Claim(Arc<Owner>);
+
+struct Owner {
+    device: Device,
+    creator: Creator,
+    /// Memory that the device may touch until the release confirms that it is idle.
+    kept: Mutex<Vec<Buffer>>,
+}
+
+impl Device {
+    /// Becomes the device's one DMA owner. The stop sequence runs, then bus mastering comes on.
+    ///
+    /// # Safety
+    /// The stop sequence is safe to run at any time, and its waits are met only when no engine
+    /// of the device will touch host memory again.
+    pub unsafe fn claim(&self, options: &ClaimOptions) -> Result<Claim> {
+        self.backend.claim(options)?;
+        let owner = Owner {
+            device: self.clone(),
+            creator: Creator::current(),
+            kept: Mutex::default(),
+        };
+        Ok(Claim(Arc::new(owner)))
+    }
+}
+
+impl Claim {
+    /// The device claimed.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Pins the buffer's allocation and maps it for the device, unless that is done already, and
+    /// returns the buffer's bus addresses. They hold until the allocation or the claim ends.
+    ///
+    /// A buffer's first transfer does this by itself; call it to pay the cost beforehand.
+    pub fn map(&self, buffer: &mut Buffer, access: Access) -> Result<Vec<Segment>> {
+        let segments = self.segments(buffer, access, AddressSpace::Bus)?;
+        Ok(segments
+            .map(|Segment { address, len }| Segment {
+                address: BusAddress(address),
+                len,
+            })
+            .collect())
+    }
+
+    /// Maps the buffer and returns its physical addresses. It takes `CAP_SYS_ADMIN`.
+    pub fn physical_segments(&self, buffer: &mut Buffer) -> Result<Vec<Segment<PhysicalAddress>>> {
+        let segments = self.segments(buffer, Access::Both, AddressSpace::Physical)?;
+        Ok(segments
+            .map(|Segment { address, len }| Segment {
+                address: PhysicalAddress(address),
+                len,
+            })
+            .collect())
+    }
+
+    fn segments(
+        &self,
+        buffer: &mut Buffer,
+        access: Access,
+        space: AddressSpace,
+    ) -> Result<impl Iterator<Item = Segment<u64>>> {
+        let (start, len) = (buffer.as_ptr().addr(), buffer.len());
+        Ok(buffer
+            .mapped(self, access, access)?
+            .segments_of(self, space, start, len)?
+            .into_iter())
+    }
+
+    /// Zeroed memory for descriptors and completion words, kept until the claim ends.
+    pub fn control_memory(&self, len: usize) -> Result<ControlMemory> {
+        ControlMemory::new(self, Memory::Host.alloc(len)?)
+    }
+
+    /// Sets up from 1 to `wanted` interrupt vectors of the given kind, or of the best there is.
+    /// Vectors from an earlier call fall silent.
+    pub fn interrupts(&self, kind: Option<InterruptKind>, wanted: usize) -> Result<Vec<Vector>> {
+        Vector::allocate(self, kind, wanted)
+    }
+
+    #[inline]
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.device.backend
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        !self.0.creator.is_current()
+    }
+
+    pub(crate) fn keep_until_idle(&self, buffers: impl IntoIterator<Item = Buffer>) {
+        lock(&self.0.kept).extend(buffers);
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakClaim {
+        WeakClaim(Arc::downgrade(&self.0))
+    }
+}
+
+impl fmt::Debug for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Claim").field(self.device()).finish()
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let kept = std::mem::take(&mut *lock(&self.kept));
+        if self.creator.is_current() {
+            match self.device.backend.release() {
+                Ok(Released::Idle) => return,
+                Ok(Released::Parked) => {
+                    log::warn!("the DMA engine did not stop, so its memory stays pinned")
+                }
+                Err(error) => log::debug!("{error}"),
+            }
+        }
+        // Nothing shows that the device is done with them, so no allocator may have them back.
+        std::mem::forget(kept);
+    }
+}
+
+/// Names a claim without keeping it alive, so that a buffer can outlast it.
+pub(crate) struct WeakClaim(Weak<Owner>);
+
+impl WeakClaim {
+    #[inline]
+    pub(crate) fn is(&self, claim: &Claim) -> bool {
+        std::ptr::eq(self.0.as_ptr(), Arc::as_ptr(&claim.0))
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
+    pub(crate) fn upgrade(&self) -> Option<Claim> {
+        self.0.upgrade().map(Claim)
+    }
+}

@@ -1,0 +1,111 @@
+//! Memory that the CPU and the device use at the same time.
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use super::{Access, Claim};
+use crate::memory::Mapping;
+use crate::{Buffer, BusAddress, Result, mmio};
+
+/// Page-aligned memory for descriptors and completion words, from [`Claim::control_memory`].
+///
+/// It is a row of little-endian 32-bit words, addressed by byte offset. Only within a page is it
+/// sure to be contiguous on the bus.
+///
+/// # Panics
+/// Every method panics at an offset past the end.
+#[derive(Clone)]
+pub struct ControlMemory {
+    words: NonNull<[AtomicU32]>,
+    mapping: Arc<Mapping>,
+    _claim: Claim,
+}
+
+// SAFETY: the words are atomics, and the claim keeps them allocated.
+unsafe impl Send for ControlMemory {}
+// SAFETY: as above.
+unsafe impl Sync for ControlMemory {}
+
+impl ControlMemory {
+    pub(crate) fn new(claim: &Claim, mut buffer: Buffer) -> Result<Self> {
+        let mapping = buffer.mapped(claim, Access::Both, Access::Both)?.clone();
+        let words = NonNull::slice_from_raw_parts(buffer.start().cast(), buffer.len() / 4);
+        claim.keep_until_idle([buffer]);
+        Ok(Self {
+            words,
+            mapping,
+            _claim: claim.clone(),
+        })
+    }
+
+    #[inline]
+    fn words(&self) -> &[AtomicU32] {
+        // SAFETY: the claim owns the page-aligned buffer, and makes no reference into it.
+        unsafe { self.words.as_ref() }
+    }
+
+    /// Reads a word that the device wrote. Later reads see all that the device wrote before it.
+    #[inline]
+    pub fn read(&self, offset: usize) -> u32 {
+        mmio::load_completion(&self.words()[offset / 4])
+    }
+
+    /// Writes consecutive words. The device sees them after the next [`Bar::write`](crate::Bar::write).
+    #[inline]
+    pub fn write(&self, offset: usize, values: &[u32]) {
+        for (word, &value) in self.words()[offset / 4..][..values.len()]
+            .iter()
+            .zip(values)
+        {
+            mmio::store_for_device(word, value);
+        }
+    }
+
+    /// The address by which the device reaches `offset`.
+    pub fn bus_address(&self, offset: usize) -> BusAddress {
+        let address = std::ptr::from_ref(&self.words()[offset / 4]).addr() + offset % 4;
+        self.mapping
+            .run_at(self.mapping.find(address), address)
+            .address
+    }
+
+    pub(crate) fn signal(&self, offset: usize) -> Signal {
+        let words = NonNull::from(&self.words()[offset / 4..][..2]).cast();
+        Signal {
+            words,
+            address: self.bus_address(offset),
+        }
+    }
+}
+
+impl fmt::Debug for ControlMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ControlMemory")
+            .field("len", &(self.words.len() * 4))
+            .finish()
+    }
+}
+
+/// Two words of control memory, zero until the engine writes a piece's status and length there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Signal {
+    words: NonNull<[AtomicU32; 2]>,
+    pub(crate) address: BusAddress,
+}
+
+// SAFETY: it points at atomics.
+unsafe impl Send for Signal {}
+// SAFETY: as above.
+unsafe impl Sync for Signal {}
+
+impl Signal {
+    /// # Safety
+    /// The claim of its control memory outlives the reference.
+    #[inline]
+    pub(crate) unsafe fn words(&self) -> &[AtomicU32; 2] {
+        // SAFETY: passed on from the caller.
+        unsafe { self.words.as_ref() }
+    }
+}

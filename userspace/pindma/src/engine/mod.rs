@@ -1,0 +1,147 @@
+//! What it takes to drive a DMA engine of your own, with no kernel code.
+//!
+//! [Claim](crate::Device::claim) the device with a sequence that stops it, implement [`Engine`]
+//! for one channel, and wrap that in a [`Channel`](crate::Channel). Transfers and rings then work
+//! on it as they do on [XDMA](crate::xdma).
+
+mod claim;
+mod control;
+
+use std::ops::Range;
+
+pub(crate) use claim::WeakClaim;
+pub use claim::{Access, Claim, ClaimOptions, StopStep};
+pub use control::ControlMemory;
+pub(crate) use control::Signal;
+
+pub use crate::interrupt::{InterruptLine, Vector};
+use crate::{BusAddress, Result};
+
+/// Which way data moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// From host memory to the card (H2C).
+    ToCard,
+    /// From the card to host memory (C2H).
+    FromCard,
+}
+
+/// What one channel of an engine can do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Which way it moves data.
+    pub direction: Direction,
+    /// Whether the card's side is a stream, and so has no addresses.
+    pub stream: bool,
+    /// The most pieces that may be queued and not yet finished.
+    pub depth: usize,
+    /// The longest piece, in bytes.
+    pub max_piece: usize,
+    /// A transfer's host and card addresses are multiples of this power of two.
+    pub address_multiple: usize,
+    /// A transfer's length is a multiple of this power of two.
+    pub length_multiple: usize,
+    /// The card addresses that exist, if they are known. Transfers outside them are refused.
+    pub card_memory: Option<Range<u64>>,
+    /// Whether the engine writes a piece's receipt to its [`Signal`].
+    pub(crate) signals: bool,
+}
+
+impl Limits {
+    /// A memory-mapped channel with no alignment rule. Set the other fields as needed.
+    pub fn new(direction: Direction, depth: usize, max_piece: usize) -> Self {
+        Self {
+            direction,
+            stream: false,
+            depth,
+            max_piece,
+            address_multiple: 1,
+            length_multiple: 1,
+            card_memory: None,
+            signals: false,
+        }
+    }
+
+    /// Whether a piece can end early, at the end of a packet.
+    pub(crate) fn receives_packets(&self) -> bool {
+        self.stream && self.direction == Direction::FromCard
+    }
+}
+
+/// A bus-contiguous part of a transfer: one descriptor's worth.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Piece {
+    /// Where it lies in host memory.
+    pub host: BusAddress,
+    /// Where it lies on the card; 0 for a stream.
+    pub card: u64,
+    /// Its length in bytes, from 1 to [`Limits::max_piece`].
+    pub len: usize,
+    /// Whether it ends its transfer, and so a packet that goes to a stream.
+    pub last: bool,
+    /// Whether its end must show in [`Engine::progress`] and raise an armed interrupt. An engine
+    /// may report other pieces late, together with the next one that has this set.
+    pub notify: bool,
+    pub(crate) signal: Option<Signal>,
+}
+
+/// What a stream put into one piece.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    /// The bytes written.
+    pub len: usize,
+    /// Whether they end a packet.
+    pub end_of_packet: bool,
+}
+
+/// One channel of a DMA engine. It finishes pieces in the order they were queued.
+///
+/// Pieces are numbered from 0, and again from 0 after each successful [`stop`](Self::stop).
+///
+/// # Safety
+/// The device touches no host memory but its [`ControlMemory`] and the pieces queued. It is done
+/// with a piece once [`progress`](Self::progress) has counted it, and with all of them once
+/// [`stop`](Self::stop) has succeeded.
+pub unsafe trait Engine: Send {
+    /// What the channel can do. It is asked once.
+    fn limits(&self) -> Limits;
+
+    /// Adds a piece. The device need not hear of it before [`kick`](Self::kick).
+    ///
+    /// # Safety
+    /// The piece keeps to the limits, and its memory is the device's until it is counted or the
+    /// engine is stopped.
+    unsafe fn queue(&mut self, piece: &Piece) -> Result<()>;
+
+    /// Sets the device to work on all that was queued, starting it if it is stopped.
+    fn kick(&mut self) -> Result<()>;
+
+    /// How many pieces have finished. It is called in a tight loop, so it should be cheap.
+    fn progress(&mut self) -> Result<u64>;
+
+    /// What arrived in a finished piece. `None`, the default, means that it was filled.
+    fn receipt(&mut self, _piece: u64) -> Result<Option<Receipt>> {
+        Ok(None)
+    }
+
+    /// Asks the device itself whether it is alive and well. It is called when progress stalls.
+    fn probe(&mut self) -> Result<()>;
+
+    /// Stops the channel within a bounded time, and returns how many pieces had finished.
+    ///
+    /// Succeed only if the device confirmed that it is idle. After an error, the buffers that it
+    /// has are kept from their owner.
+    fn stop(&mut self) -> Result<u64>;
+
+    /// Clears the channel's interrupt, and has it raised by the next piece that notifies.
+    fn arm_interrupt(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the channel off a level-triggered line, which it would otherwise hold up for others.
+    fn disarm_interrupt(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

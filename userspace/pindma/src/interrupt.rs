@@ -1,0 +1,254 @@
+//! Interrupt vectors, and sleeping on them.
+//!
+//! Any number of sleepers can share a vector. Each watches its eventfd through an edge-triggered
+//! epoll of its own and nobody reads the count, so every interrupt wakes them all.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::engine::Claim;
+use crate::wait::{Pace, Step, sleep_on};
+use crate::{Error, ErrorKind, Result, Wait};
+
+/// The most that MSI-X has.
+const MAX_VECTORS: usize = 2048;
+
+/// How a device interrupts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InterruptKind {
+    /// Messages, each with its own address.
+    MsiX,
+    /// Messages.
+    Msi,
+    /// A level-triggered line.
+    IntX,
+}
+
+impl fmt::Display for InterruptKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MsiX => "MSI-X",
+            Self::Msi => "MSI",
+            Self::IntX => "INTx",
+        })
+    }
+}
+
+/// One interrupt vector, from [`Claim::interrupts`]. Several channels may share it.
+#[derive(Clone, Debug)]
+pub struct Vector {
+    claim: Claim,
+    kind: InterruptKind,
+    events: Arc<[EventFd]>,
+    index: usize,
+}
+
+impl Vector {
+    pub(crate) fn allocate(
+        claim: &Claim,
+        kind: Option<InterruptKind>,
+        wanted: usize,
+    ) -> Result<Vec<Self>> {
+        let events = (0..wanted.clamp(1, MAX_VECTORS))
+            .map(|_| new_event())
+            .collect::<Result<Arc<[_]>>>()?;
+        let (kind, count) = claim.backend().set_interrupts(kind, &events)?;
+        Ok((0..count)
+            .map(|index| Self {
+                claim: claim.clone(),
+                kind,
+                events: events.clone(),
+                index,
+            })
+            .collect())
+    }
+
+    /// How the device raises it.
+    pub fn kind(&self) -> InterruptKind {
+        self.kind
+    }
+}
+
+pub(crate) fn new_event() -> Result<EventFd> {
+    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+        .map_err(|errno| Error::failed("make an eventfd", errno))
+}
+
+/// One sleeper's view of a vector. It is readable once an interrupt has come since `clear`.
+#[derive(Debug)]
+pub(crate) struct Listener {
+    epoll: Epoll,
+    vector: Option<Vector>,
+}
+
+impl Listener {
+    /// With no vector it never becomes readable.
+    pub(crate) fn new(vector: Option<&Vector>) -> Result<Self> {
+        let failed = |errno: Errno| Error::failed("watch an interrupt", errno);
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(failed)?;
+        if let Some(vector) = vector {
+            let edges = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
+            epoll
+                .add(&vector.events[vector.index], edges)
+                .map_err(failed)?;
+        }
+        Ok(Self {
+            epoll,
+            vector: vector.cloned(),
+        })
+    }
+
+    pub(crate) fn has_vector(&self) -> bool {
+        self.vector.is_some()
+    }
+
+    pub(crate) fn is_level(&self) -> bool {
+        self.vector
+            .as_ref()
+            .is_some_and(|vector| vector.kind == InterruptKind::IntX)
+    }
+
+    /// Forgets past interrupts, lets `arm_source` ask for the next, and opens the line for it.
+    /// The caller must then look for its event once more, in case that came first.
+    pub(crate) fn arm(&self, arm_source: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Some(vector) = &self.vector else {
+            return Err(Error::new(
+                ErrorKind::Setup,
+                "the device has no interrupt set up; wait by polling",
+            ));
+        };
+        // With no time to wait this cannot fail in a way that matters: at worst a sleep ends early.
+        let _ = self
+            .epoll
+            .wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO);
+        arm_source()?;
+        if self.is_level() {
+            vector.claim.backend().acknowledge_interrupt()
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+}
+
+/// The device's side of a [`UserInterrupt`].
+pub trait InterruptLine: Send {
+    /// Whether the user's logic is asking for attention.
+    fn is_raised(&mut self) -> Result<bool>;
+
+    /// Connects the line to its vector, or disconnects it.
+    fn set_enabled(&mut self, enabled: bool) -> Result<()>;
+}
+
+/// An interrupt from the user's own logic, which holds it raised until software acknowledges it
+/// through a register of that logic. Events that come before then collapse into one.
+pub struct UserInterrupt {
+    line: Box<dyn InterruptLine>,
+    listener: Listener,
+    enabled: bool,
+    claim: Claim,
+}
+
+impl UserInterrupt {
+    /// Wraps an engine's interrupt line. With no vector, waits poll it.
+    pub fn new(
+        claim: &Claim,
+        line: impl InterruptLine + 'static,
+        vector: Option<&Vector>,
+    ) -> Result<Self> {
+        Ok(Self {
+            line: Box::new(line),
+            listener: Listener::new(vector)?,
+            enabled: false,
+            claim: claim.clone(),
+        })
+    }
+
+    /// Whether it is raised now.
+    pub fn is_raised(&mut self) -> Result<bool> {
+        self.line.is_raised()
+    }
+
+    /// Waits until it is raised. It returns at once if it still is.
+    pub fn wait(&mut self, wait: &Wait) -> Result<()> {
+        let mut pace = Pace::new(wait, self.listener.has_vector());
+        while !self.is_raised()? {
+            match pace.next(false) {
+                // Each look at the line is a register read, and so a probe already.
+                Step::Spin | Step::Probe => {}
+                Step::Nap(time) => std::thread::sleep(time),
+                Step::Sleep(time) => {
+                    self.arm()?;
+                    if !self.is_raised()? {
+                        sleep_on([Some(self.as_fd())], time);
+                    }
+                    self.disarm()?;
+                }
+                Step::Expired => {
+                    let message = format!(
+                        "no user interrupt came within {:?}; the device answers, so its logic raised none",
+                        wait.timeout
+                    );
+                    return Err(Error::new(ErrorKind::Timeout, message));
+                }
+                Step::Cancelled => return Err(Wait::cancelled()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the file descriptor readable at the next interrupt. Call
+    /// [`is_raised`](Self::is_raised) after this and before sleeping.
+    pub fn arm(&mut self) -> Result<()> {
+        self.listener.arm(|| {
+            if self.enabled {
+                Ok(())
+            } else {
+                self.line.set_enabled(true)
+            }
+        })?;
+        self.enabled = true;
+        Ok(())
+    }
+
+    pub(crate) fn disarm(&mut self) -> Result<()> {
+        if self.listener.is_level() && std::mem::take(&mut self.enabled) {
+            self.line.set_enabled(false)?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for UserInterrupt {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl fmt::Debug for UserInterrupt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UserInterrupt").finish_non_exhaustive()
+    }
+}
+
+impl Drop for UserInterrupt {
+    fn drop(&mut self) {
+        if self.enabled
+            && !self.claim.is_inherited()
+            && let Err(error) = self.line.set_enabled(false)
+        {
+            log::debug!("{error}");
+        }
+    }
+}

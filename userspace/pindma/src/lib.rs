@@ -1,0 +1,58 @@
+//! DMA between an FPGA, or any PCIe endpoint, and memory that CUDA allocated.
+//!
+//! ```
+//! use pindma::{Memory, Request, xdma::Xdma};
+//!
+//! # #[cfg(feature = "sim")] {
+//! let board = Xdma::open("sim")?; // or "0", "/dev/pindma0", "01:00.0"
+//! let mut buffer = Memory::auto().alloc(1 << 20)?; // CUDA memory where there is a GPU
+//! buffer.fill(0xa5);
+//!
+//! let mut buffer = board.to_card(0)?.transfer(buffer, Request::at(0))?.buffer;
+//! buffer.fill(0);
+//! let buffer = board.from_card(0)?.transfer(buffer, Request::at(0))?.buffer;
+//! assert!(buffer.iter().all(|&byte| byte == 0xa5));
+//! # }
+//! # Ok::<(), pindma::Error>(())
+//! ```
+//!
+//! A [`Buffer`] has one owner at a time: your code, the device or the GPU. Handing it over moves
+//! it, and it comes back only when the other side is done, so no reference can exist to memory
+//! that something else is writing.
+//!
+//! | To | See |
+//! |---|---|
+//! | Find a board and reach its registers | [`list`], [`Device`], [`Registers`] |
+//! | Allocate | [`Memory`], [`Buffer`] |
+//! | Move a buffer | [`xdma::Xdma`], [`Channel`], [`Wait`] |
+//! | Drive an engine of your own | [`engine`] |
+
+mod address;
+mod backend;
+mod channel;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod device;
+pub mod engine;
+mod error;
+mod interrupt;
+mod libcuda;
+mod memory;
+mod mmio;
+mod process;
+mod wait;
+pub mod xdma;
+
+/// The emulated board, for [`Device::emulate`].
+#[cfg(feature = "sim")]
+pub use pindma_sim as sim;
+
+pub use address::{BusAddress, PhysicalAddress, Segment};
+pub use channel::{Channel, Completion, PacketStart, Request, TransferError};
+pub use device::{
+    Bar, BarInfo, Confinement, Device, Function, Info, Link, PciAddress, Register, Registers, list,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use interrupt::{InterruptKind, UserInterrupt};
+pub use memory::{Buffer, Memory};
+pub use wait::{Wait, WaitMode};

@@ -1,0 +1,42 @@
+//! Looks into the CUDA driver's library. cudarc panics over a missing library or function, so
+//! whatever might be missing is looked up here first.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::NonNull;
+
+use nix::libc;
+
+/// The library, which is never unloaded.
+pub(crate) struct Libcuda(NonNull<c_void>);
+
+impl Libcuda {
+    #[cfg(feature = "cuda")]
+    pub(crate) fn load() -> Option<Self> {
+        Self::open(0)
+    }
+
+    /// A program that has not loaded CUDA has no CUDA memory, and should not pay for loading it.
+    pub(crate) fn already_loaded() -> Option<Self> {
+        Self::open(libc::RTLD_NOLOAD)
+    }
+
+    fn open(flags: c_int) -> Option<Self> {
+        // In cudarc's order, so that both find the same file.
+        [c"libcuda.so", c"libcuda.so.1"]
+            .into_iter()
+            .find_map(|name| {
+                // SAFETY: the driver's library may be loaded at any time.
+                NonNull::new(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags) })
+                    .map(Self)
+            })
+    }
+
+    /// # Safety
+    /// `F` is the type of a pointer to that function.
+    pub(crate) unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
+        // SAFETY: the handle came from dlopen and is never closed.
+        let address = NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })?;
+        // SAFETY: the caller names a function pointer type, which has an address's size.
+        Some(unsafe { std::mem::transmute_copy(&address) })
+    }
+}

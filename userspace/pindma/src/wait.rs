@@ -1,0 +1,173 @@
+//! How to wait, and for how long.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::sys::time::TimeSpec;
+
+use crate::{Error, ErrorKind};
+
+/// A link can die without a word, so a wait that sees no progress for this long asks the device.
+pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+/// About what a sleep and an interrupt cost, so spinning this long at most doubles the cost.
+const HYBRID_SPIN: Duration = Duration::from_micros(50);
+/// The sleep between looks at something that raises no interrupt.
+pub(crate) const NAP: Duration = Duration::from_micros(100);
+
+/// What a thread does while it waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitMode {
+    /// Spins: the least latency, no system call, and a whole core.
+    Poll,
+    /// Sleeps until the device interrupts.
+    Interrupt,
+    /// Spins for 50 µs, then sleeps.
+    #[default]
+    Hybrid,
+}
+
+/// The terms of every wait on a channel or a ring. The default is hybrid, for 10 seconds.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub(crate) mode: WaitMode,
+    pub(crate) timeout: Duration,
+    cancel: Option<Arc<AtomicBool>>,
+}
+
+impl Default for Wait {
+    fn default() -> Self {
+        Self::new(WaitMode::default())
+    }
+}
+
+impl Wait {
+    /// Waits in this mode, for 10 seconds.
+    pub fn new(mode: WaitMode) -> Self {
+        Self {
+            mode,
+            timeout: Duration::from_secs(10),
+            cancel: None,
+        }
+    }
+
+    /// Gives each wait this long.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Ends a wait with [`ErrorKind::Cancelled`] within 100 ms of `flag` being set, as a signal
+    /// handler or another thread might do.
+    #[must_use]
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self {
+            cancel: Some(flag),
+            ..self
+        }
+    }
+
+    pub(crate) fn cancelled() -> Error {
+        Error::new(ErrorKind::Cancelled, "the wait was cancelled")
+    }
+}
+
+/// What a waiting loop should do before it looks again.
+pub(crate) enum Step {
+    Spin,
+    /// Sleep for this long, as nothing would end the sleep sooner.
+    Nap(Duration),
+    /// Sleep until woken, but no longer than this.
+    Sleep(Duration),
+    /// Ask the device whether it is alive.
+    Probe,
+    Expired,
+    Cancelled,
+}
+
+/// The clock of one wait.
+pub(crate) struct Pace<'a> {
+    wait: &'a Wait,
+    can_be_woken: bool,
+    started: Instant,
+    /// Both count from `started`.
+    moved_at: Duration,
+    probed_at: Duration,
+}
+
+impl<'a> Pace<'a> {
+    pub(crate) fn new(wait: &'a Wait, can_be_woken: bool) -> Self {
+        Self {
+            wait,
+            can_be_woken,
+            started: Instant::now(),
+            moved_at: Duration::ZERO,
+            probed_at: Duration::ZERO,
+        }
+    }
+
+    /// `moved` says whether the last look saw any progress.
+    #[inline]
+    pub(crate) fn next(&mut self, moved: bool) -> Step {
+        let now = self.started.elapsed();
+        if moved {
+            (self.moved_at, self.probed_at) = (now, now);
+        }
+        if self
+            .wait
+            .cancel
+            .as_ref()
+            .is_some_and(|flag| flag.load(Ordering::Relaxed))
+        {
+            return Step::Cancelled;
+        }
+        if now >= self.wait.timeout {
+            return Step::Expired;
+        }
+        let probe_at = self.probed_at + PROBE_INTERVAL;
+        if now >= probe_at {
+            self.probed_at = now;
+            return Step::Probe;
+        }
+        let spins = match self.wait.mode {
+            WaitMode::Poll => true,
+            WaitMode::Hybrid => now < self.moved_at + HYBRID_SPIN,
+            WaitMode::Interrupt => false,
+        };
+        if spins {
+            std::hint::spin_loop();
+            return Step::Spin;
+        }
+        let time = probe_at.min(self.wait.timeout) - now;
+        if self.can_be_woken {
+            Step::Sleep(time)
+        } else {
+            Step::Nap(time.min(NAP))
+        }
+    }
+}
+
+/// Sleeps until a descriptor is readable or a signal comes. Returns false if `time` passed first.
+pub(crate) fn sleep_on<const N: usize>(
+    descriptors: [Option<BorrowedFd>; N],
+    time: Duration,
+) -> bool {
+    let mut watched = descriptors.map(|fd| libc::pollfd {
+        fd: fd.map_or(-1, |fd| fd.as_raw_fd()),
+        events: libc::POLLIN,
+        revents: 0,
+    });
+    let time = TimeSpec::from_duration(time);
+    // SAFETY: `watched` has N entries; the kernel skips those with a negative descriptor.
+    unsafe {
+        libc::ppoll(
+            watched.as_mut_ptr(),
+            N as _,
+            time.as_ref(),
+            std::ptr::null(),
+        ) != 0
+    }
+}

@@ -1,0 +1,342 @@
+//! One XDMA channel as a closed ring of descriptors in credit mode.
+//!
+//! The core fetches only as many descriptors as it has credits for, so the ring can be filled
+//! while it runs, and it writes its count to host memory. A batch costs one posted write.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::layout::{ChannelInfo, STOP_TIMEOUT};
+use super::registers::{bits, channel, descriptor, fetch, interrupts, record, writeback};
+use crate::engine::{ControlMemory, Direction, Engine, Limits, Piece, Receipt, Signal};
+use crate::{Bar, Error, ErrorKind, Result, mmio};
+
+const RING: usize = fetch::MAX_CREDITS + 1;
+/// A stop has to wait for the current descriptor, so this is half of what the core allows.
+const MAX_PIECE: usize = 128 << 20;
+
+const WRITEBACK_AT: usize = RING * descriptor::LEN;
+const RECORDS_AT: usize = WRITEBACK_AT + 4096;
+const RECORD_STRIDE: usize = 32;
+
+/// The bytes of control memory that a channel needs.
+pub(super) fn control_len(info: &ChannelInfo) -> usize {
+    RECORDS_AT
+        + if has_records(info) {
+            RING * RECORD_STRIDE
+        } else {
+            0
+        }
+}
+
+fn has_records(info: &ChannelInfo) -> bool {
+    info.stream && info.direction == Direction::FromCard
+}
+
+fn halves(address: u64) -> [u32; 2] {
+    [address as u32, (address >> 32) as u32]
+}
+
+pub(super) struct XdmaEngine {
+    bar: Bar,
+    info: ChannelInfo,
+    /// Holding a reference to it is what marks the channel as taken.
+    memory: Arc<ControlMemory>,
+    /// For each place in the ring, its own record and the one that its current piece uses.
+    records: Vec<(Signal, Signal)>,
+    card_memory: Option<Range<u64>>,
+    interrupt_bit: u32,
+    interrupt_enabled: bool,
+    running: bool,
+    queued: u64,
+    granted: u64,
+    finished: u64,
+}
+
+impl XdmaEngine {
+    /// # Safety
+    /// `bar` holds the core, and nothing else drives this channel or uses `memory`.
+    pub(super) unsafe fn new(
+        bar: Bar,
+        info: ChannelInfo,
+        memory: Arc<ControlMemory>,
+        interrupt_bit: u32,
+        card_memory: Option<Range<u64>>,
+    ) -> Result<Self> {
+        let record = |place| memory.signal(RECORDS_AT + place * RECORD_STRIDE);
+        let records = (0..if has_records(&info) { RING } else { 0 })
+            .map(|place| (record(place), record(place)))
+            .collect();
+        let mut engine = Self {
+            bar,
+            info,
+            memory,
+            records,
+            card_memory,
+            interrupt_bit,
+            interrupt_enabled: false,
+            running: false,
+            queued: 0,
+            granted: 0,
+            finished: 0,
+        };
+        // An earlier user of the channel may have failed to stop it.
+        engine.stop()?;
+        for place in 0..RING {
+            let next = engine
+                .memory
+                .bus_address((place + 1) % RING * descriptor::LEN);
+            engine.memory.write(
+                place * descriptor::LEN + descriptor::NEXT,
+                &halves(next.get()),
+            );
+        }
+        Ok(engine)
+    }
+
+    fn read(&self, register: usize) -> Result<u32> {
+        // SAFETY: a register of this engine's own channel.
+        match unsafe { self.bar.read(self.info.base() + register) }? {
+            u32::MAX if register != channel::COMPLETED => Err(super::registers_vanished()),
+            value => Ok(value),
+        }
+    }
+
+    #[inline]
+    fn write(&self, offset: usize, value: u32) -> Result<()> {
+        // SAFETY: only this channel's registers and bits are written, and the only addresses that
+        // they lead to are its control memory and the pieces queued.
+        unsafe { self.bar.write(offset, value) }
+    }
+
+    #[cold]
+    fn start(&mut self) -> Result<()> {
+        let (base, fetcher) = (self.info.base(), self.info.fetch_base());
+        let [writeback_low, writeback_high] = halves(self.memory.bus_address(WRITEBACK_AT).get());
+        let [first_low, first_high] = halves(self.memory.bus_address(0).get());
+        self.memory.write(WRITEBACK_AT, &[0]);
+        self.running = true;
+        let setup = [
+            (base + channel::WRITEBACK_LOW, writeback_low),
+            (base + channel::WRITEBACK_HIGH, writeback_high),
+            (
+                base + channel::INTERRUPT_MASK,
+                bits::COMPLETED | bits::ERRORS,
+            ),
+            (fetcher + fetch::FIRST_LOW, first_low),
+            (fetcher + fetch::FIRST_HIGH, first_high),
+            (fetcher + fetch::ADJACENT, 0),
+            (fetch::HALT_CLEAR, self.info.fetch_bit()),
+            (fetch::CREDIT_MODE_SET, self.info.fetch_bit()),
+            (
+                base + channel::CONTROL,
+                bits::RUN | bits::COMPLETED | bits::ERRORS | bits::WRITEBACK,
+            ),
+        ];
+        setup
+            .into_iter()
+            .try_for_each(|(offset, value)| self.write(offset, value))
+    }
+
+    fn check_identity(&self) -> Result<()> {
+        if self.info.block().identifies(self.info.index, self.read(0)?) {
+            return Ok(());
+        }
+        Err(Error::lost("its XDMA core no longer identifies itself"))
+    }
+
+    fn check_status(&self, status: u32) -> Result<()> {
+        // The bits of an earlier run stay latched until the next one starts.
+        if status & bits::ERRORS == 0 || !self.running {
+            return Ok(());
+        }
+        let failed = |mask| status & mask != 0;
+        let problem = if failed(bits::FETCH_ERROR | bits::BAD_MAGIC) {
+            "could not fetch a descriptor; look in dmesg for an IOMMU or PCIe error"
+        } else if failed(bits::MISALIGNED) {
+            "refused the alignment of the host and card addresses"
+        } else if failed(bits::READ_ERROR) && self.info.direction == Direction::ToCard {
+            "could not read host memory; look in dmesg for an IOMMU or PCIe error"
+        } else {
+            "got an AXI error from the card's logic; check that the card address exists"
+        };
+        Err(Error::new(
+            ErrorKind::DeviceFault,
+            format!("the DMA engine {problem} (status {status:#x})"),
+        ))
+    }
+
+    fn wait_until_idle(&self) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            // The clock is read first, so that a thread that lost the CPU still gets a last look.
+            let waited = started.elapsed();
+            if self.read(channel::STATUS)? & bits::BUSY == 0 {
+                return Ok(());
+            }
+            if waited > STOP_TIMEOUT {
+                let message = "the DMA engine did not stop, so its buffers stay with it; reset the device or reload the FPGA";
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+            if waited > Duration::from_micros(100) {
+                std::thread::sleep(waited / 4);
+            }
+        }
+    }
+
+    /// Widens a count that the device keeps modulo 2^24.
+    #[inline]
+    fn widen(&self, count: u32) -> u64 {
+        self.finished + u64::from(count.wrapping_sub(self.finished as u32) & writeback::COUNT)
+    }
+}
+
+// SAFETY: the core fetches only descriptors that `kick` has granted, and `queue` points those at
+// its piece and at control memory alone. It writes its count after a piece's data, and `stop`
+// succeeds only when the core itself says that it is idle.
+unsafe impl Engine for XdmaEngine {
+    fn limits(&self) -> Limits {
+        let reported =
+            |shift: u32| (((self.info.alignments >> shift) & 0xff) as usize).next_power_of_two();
+        let mut limits = Limits::new(self.info.direction, fetch::MAX_CREDITS, MAX_PIECE);
+        limits.stream = self.info.stream;
+        limits.signals = has_records(&self.info);
+        // A stream does not pack data across descriptors, so each but the last must be whole beats.
+        limits.address_multiple = reported(16).max(if self.info.stream {
+            record::STREAM_UNIT
+        } else {
+            1
+        });
+        limits.length_multiple = reported(8).max(if limits.signals {
+            record::STREAM_UNIT
+        } else {
+            1
+        });
+        limits.card_memory = self.card_memory.clone().filter(|_| !self.info.stream);
+        limits
+    }
+
+    #[inline]
+    unsafe fn queue(&mut self, piece: &Piece) -> Result<()> {
+        let place = self.queued as usize % RING;
+        let mut control = descriptor::MAGIC
+            | if piece.notify {
+                descriptor::COMPLETED
+            } else {
+                0
+            };
+        let (source, destination) = match (self.info.direction, self.records.get_mut(place)) {
+            (Direction::ToCard, _) if self.info.stream => {
+                control |= if piece.last {
+                    descriptor::END_OF_PACKET
+                } else {
+                    0
+                };
+                (piece.host.get(), 0)
+            }
+            (Direction::ToCard, _) => (piece.host.get(), piece.card),
+            (Direction::FromCard, None) => (piece.card, piece.host.get()),
+            (Direction::FromCard, Some((own, used))) => {
+                *used = piece.signal.unwrap_or(*own);
+                // SAFETY: signals lie in control memory of the claim that `self.memory` holds.
+                mmio::store_for_device(&unsafe { used.words() }[0], 0);
+                (used.address.get(), piece.host.get())
+            }
+        };
+        let ([source_low, source_high], [destination_low, destination_high]) =
+            (halves(source), halves(destination));
+        let words = [
+            control,
+            piece.len as u32,
+            source_low,
+            source_high,
+            destination_low,
+            destination_high,
+        ];
+        self.memory.write(place * descriptor::LEN, &words);
+        self.queued += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn kick(&mut self) -> Result<()> {
+        if !self.running {
+            self.start()?;
+        }
+        let credits = self.queued - std::mem::replace(&mut self.granted, self.queued);
+        self.write(self.info.fetch_base() + fetch::ADD_CREDITS, credits as u32)
+    }
+
+    #[inline]
+    fn progress(&mut self) -> Result<u64> {
+        if !self.running {
+            return Ok(0);
+        }
+        let word = self.memory.read(WRITEBACK_AT);
+        if word & writeback::ERROR != 0 {
+            self.probe()?;
+            return Err(Error::new(
+                ErrorKind::DeviceFault,
+                "the DMA engine reported an error with no cause",
+            ));
+        }
+        self.finished = self.widen(word);
+        Ok(self.finished)
+    }
+
+    #[inline]
+    fn receipt(&mut self, piece: u64) -> Result<Option<Receipt>> {
+        let Some((_, used)) = self.records.get(piece as usize % RING) else {
+            return Ok(None);
+        };
+        // SAFETY: signals lie in control memory of the claim that `self.memory` holds.
+        let [status, len] = unsafe { used.words() }
+            .each_ref()
+            .map(mmio::load_completion);
+        if status >> 16 != record::MAGIC {
+            let message = "the DMA engine counted a stream descriptor but wrote no record for it; if this happens again, reset the device";
+            return Err(Error::new(ErrorKind::DeviceFault, message));
+        }
+        Ok(Some(Receipt {
+            len: len as usize,
+            end_of_packet: status & record::END_OF_PACKET != 0,
+        }))
+    }
+
+    fn probe(&mut self) -> Result<()> {
+        self.check_identity()?;
+        self.check_status(self.read(channel::STATUS)?)
+    }
+
+    fn stop(&mut self) -> Result<u64> {
+        // A reset clears Run, and the count with it.
+        let counting = self.running && self.read(channel::CONTROL)? & bits::RUN != 0;
+        self.write(self.info.base() + channel::CONTROL_CLEAR, bits::RUN)?;
+        self.disarm_interrupt()?;
+        self.wait_until_idle()?;
+        let count = if counting {
+            self.widen(self.read(channel::COMPLETED)?)
+        } else {
+            self.finished
+        };
+        // A BAR that has vanished can read as zeros, which look idle.
+        self.check_identity()?;
+        (self.running, self.queued, self.granted, self.finished) = (false, 0, 0, 0);
+        Ok(count)
+    }
+
+    fn arm_interrupt(&mut self) -> Result<()> {
+        // While a status bit stays latched, later completions send no message.
+        self.check_status(self.read(channel::STATUS_READ_AND_CLEAR)?)?;
+        if !std::mem::replace(&mut self.interrupt_enabled, true) {
+            self.write(interrupts::CHANNEL_ENABLE_SET, self.interrupt_bit)?;
+        }
+        Ok(())
+    }
+
+    fn disarm_interrupt(&mut self) -> Result<()> {
+        self.interrupt_enabled = false;
+        self.write(interrupts::CHANNEL_ENABLE_CLEAR, self.interrupt_bit)
+    }
+}

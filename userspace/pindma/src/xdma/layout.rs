@@ -1,0 +1,193 @@
+//! Finds an XDMA core in a device, and what it was built with.
+
+use std::time::Duration;
+
+use super::registers::{
+    Block, IDENTIFIER_STREAM, MAX_CHANNELS, MIN_BAR_LEN, bits, channel, fetch, interrupts,
+};
+use crate::engine::{Direction, StopStep};
+use crate::{Bar, Device, Error, ErrorKind, Info, Result};
+
+/// How long a channel may take to finish its current descriptor: the longest one takes 340 ms on
+/// the slowest link.
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The core's own BAR has this length in every configuration that AMD documents.
+const CORE_BAR_LEN: usize = 0x1_0000;
+
+/// One channel that the core was built with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ChannelInfo {
+    /// Which way it moves data.
+    pub direction: Direction,
+    /// Its number among those of its direction.
+    pub index: usize,
+    /// Whether it is AXI-Stream rather than memory-mapped.
+    pub stream: bool,
+    pub(super) alignments: u32,
+}
+
+impl ChannelInfo {
+    pub(super) fn block(&self) -> Block {
+        block_of(self.direction)
+    }
+
+    pub(super) fn base(&self) -> usize {
+        self.block().base(self.index)
+    }
+
+    pub(super) fn fetch_base(&self) -> usize {
+        match self.direction {
+            Direction::ToCard => Block::ToCardFetch.base(self.index),
+            Direction::FromCard => Block::FromCardFetch.base(self.index),
+        }
+    }
+
+    /// The channel's bit in the registers that all descriptor fetchers share.
+    pub(super) fn fetch_bit(&self) -> u32 {
+        1 << (self.index
+            + if self.direction == Direction::FromCard {
+                fetch::FROM_CARD_SHIFT
+            } else {
+                0
+            })
+    }
+}
+
+fn block_of(direction: Direction) -> Block {
+    match direction {
+        Direction::ToCard => Block::ToCard,
+        Direction::FromCard => Block::FromCard,
+    }
+}
+
+/// Where a device's XDMA core is, and its channels.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Layout {
+    /// The BAR that holds the core's registers.
+    pub bar: u8,
+    /// The core's version: 6 from Vivado 2017.1 on.
+    pub version: u8,
+    /// Those to the card, then those from it.
+    pub channels: Vec<ChannelInfo>,
+}
+
+impl Layout {
+    /// Reads the core's identifier registers, in `bar` if that is given. It claims nothing.
+    ///
+    /// Reading a user BAR at an address that its logic does not decode can hang the machine, so
+    /// only the one BAR that the core's fixed order of BARs points to is tried.
+    pub fn probe(device: &Device, bar: Option<u8>) -> Result<Self> {
+        Ok(Self::find(device, bar)?.0)
+    }
+
+    pub(super) fn find(device: &Device, bar: Option<u8>) -> Result<(Self, Bar)> {
+        let bar = device.bar(bar.map_or_else(|| core_bar(&device.info()?), Ok)?)?;
+        // SAFETY: the BAR is the core's by its place and length, or on the caller's word, and
+        // reading an identifier has no effect.
+        let read = |offset| unsafe { bar.read(offset) };
+        let identifies = |block: Block| Ok::<_, Error>(block.identifies(0, read(block.base(0))?));
+        if bar.size() < MIN_BAR_LEN
+            || !identifies(Block::Interrupts)?
+            || !identifies(Block::Config)?
+        {
+            return Err(not_xdma(format!(
+                "BAR{} does not hold an XDMA core",
+                bar.index()
+            )));
+        }
+        let mut channels = Vec::new();
+        for direction in [Direction::ToCard, Direction::FromCard] {
+            let block = block_of(direction);
+            for index in 0..MAX_CHANNELS {
+                let identifier = read(block.base(index))?;
+                if !block.identifies(index, identifier) {
+                    break;
+                }
+                let alignments = read(block.base(index) + channel::ALIGNMENTS)?;
+                channels.push(ChannelInfo {
+                    direction,
+                    index,
+                    stream: identifier & IDENTIFIER_STREAM != 0,
+                    alignments,
+                });
+            }
+        }
+        if channels.is_empty() {
+            return Err(not_xdma(format!(
+                "the XDMA core in BAR{} has no DMA channel",
+                bar.index()
+            )));
+        }
+        let version = read(Block::Config.base(0))? as u8;
+        Ok((
+            Self {
+                bar: bar.index(),
+                version,
+                channels,
+            },
+            bar,
+        ))
+    }
+
+    pub(super) fn address_bits(&self) -> u32 {
+        self.channels
+            .iter()
+            .map(|each| each.alignments & 0xff)
+            .min()
+            .filter(|bits| (32..64).contains(bits))
+            .unwrap_or(64)
+    }
+
+    /// Halts every channel before waiting for any, so that they all drain at once.
+    pub(super) fn stop_sequence(&self) -> Vec<StopStep> {
+        let bar = self.bar;
+        let write = |offset, value| StopStep::Write { bar, offset, value };
+        let mut steps = vec![
+            write(interrupts::CHANNEL_ENABLE, 0),
+            write(interrupts::USER_ENABLE, 0),
+        ];
+        steps.extend(
+            self.channels
+                .iter()
+                .map(|each| write(each.base() + channel::CONTROL, 0)),
+        );
+        steps.extend(self.channels.iter().map(|each| {
+            let offset = each.base() + channel::STATUS;
+            StopStep::Wait {
+                bar,
+                offset,
+                mask: bits::BUSY,
+                value: 0,
+                timeout: STOP_TIMEOUT,
+            }
+        }));
+        // Other drivers expect credit mode off, as it is after a reset.
+        steps.push(write(
+            fetch::CREDIT_MODE_CLEAR,
+            self.channels.iter().map(ChannelInfo::fetch_bit).sum(),
+        ));
+        steps
+    }
+}
+
+/// The core lays out an optional user BAR, its own, then an optional bypass BAR.
+fn core_bar(info: &Info) -> Result<u8> {
+    let fits = |place: usize| info.bars.get(place).filter(|bar| bar.len == CORE_BAR_LEN);
+    let found = match &info.bars[..] {
+        [only] => Some(only).filter(|bar| bar.len >= MIN_BAR_LEN),
+        // With two of equal length, a user BAR first is far commoner than a bypass BAR second.
+        [_, _] => fits(1).or(fits(0)),
+        _ => fits(1),
+    };
+    found
+        .map(|bar| bar.index)
+        .ok_or_else(|| not_xdma("no BAR has the place and length of an XDMA core's".into()))
+}
+
+fn not_xdma(problem: String) -> Error {
+    let fix = "if the FPGA holds an XDMA design, name the core's BAR, and after reprogramming remove and rescan the device";
+    Error::new(ErrorKind::Setup, format!("{problem}; {fix}"))
+}

@@ -1,0 +1,111 @@
+use std::time::{Duration, Instant};
+
+use pindma::sim::{Board, Config, LocalHost, Profile};
+use pindma::xdma::{Options, Xdma};
+use pindma::{Buffer, Device, Memory, Registers, Wait, WaitMode};
+use proptest::test_runner::{Config as Cases, RngSeed};
+
+/// Long enough for a loaded machine; only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bus {
+    Contiguous,
+    Scattered,
+}
+
+pub struct Rig {
+    pub device: Device,
+    pub xdma: Xdma,
+    pub user: Registers,
+}
+
+impl Rig {
+    pub fn new(profile: Profile, bus: Bus) -> Self {
+        Self::with(Config::new(profile), bus, |_| {})
+    }
+
+    pub fn with(config: Config, bus: Bus, adjust: impl FnOnce(&mut Options)) -> Self {
+        let host = LocalHost::new();
+        host.set_scattered(bus == Bus::Scattered);
+        let device = Device::emulate(config, host).unwrap();
+        let mut options = Options::default();
+        options.wait = patient(WaitMode::Hybrid);
+        adjust(&mut options);
+        let xdma = Xdma::new(&device, options).unwrap();
+        let bar = device.bar(0).unwrap();
+        // SAFETY: the emulated user BAR decodes everything and starts no DMA.
+        let user = unsafe { bar.registers(0..bar.size()) }.unwrap();
+        Self { device, xdma, user }
+    }
+
+    pub fn board(&self) -> &Board {
+        self.device.emulated_board().unwrap()
+    }
+
+    pub fn card(&self, address: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.board().peek(address, &mut bytes);
+        bytes
+    }
+
+    /// Starts source 0 on `limit` packets (0 for no end), each made when the driver has room.
+    pub fn start_source(&self, packet_len: usize, limit: u32) {
+        self.user.write(source::LENGTH, packet_len as u32).unwrap();
+        self.user.write(source::LIMIT, limit).unwrap();
+        self.user.write(source::ENABLE, 1).unwrap();
+    }
+}
+
+/// Registers of the first stream source, which the camera shares.
+pub mod source {
+    pub const ENABLE: usize = 0x1004;
+    pub const LENGTH: usize = 0x1008;
+    pub const LIMIT: usize = 0x1010;
+}
+
+pub fn patient(mode: WaitMode) -> Wait {
+    Wait::new(mode).timeout(PATIENCE)
+}
+
+pub fn host(len: usize) -> Buffer {
+    Memory::Host.alloc(len).unwrap()
+}
+
+/// Bytes that differ by place and by `seed`, with no period that a page would hide.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    (0..len as u64)
+        .map(|place| ((place ^ seed << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
+        .collect()
+}
+
+pub fn filled(seed: u64, len: usize) -> Buffer {
+    let mut buffer = host(len);
+    buffer.copy_from_slice(&noise(seed, len));
+    buffer
+}
+
+/// Packet `number` of the emulated sources.
+pub fn packet(number: u64, len: usize) -> Vec<u8> {
+    (0..)
+        .flat_map(|word: u64| (number << 32 | word).to_le_bytes())
+        .take(len)
+        .collect()
+}
+
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+pub fn seeded(cases: u32) -> Cases {
+    Cases {
+        cases,
+        rng_seed: RngSeed::Fixed(0x70_696e_646d),
+        failure_persistence: None,
+        ..Cases::default()
+    }
+}
