@@ -1,9 +1,25 @@
 //! Memory on the card. It is allocated as it is written, and high address bits are ignored.
 
 const BLOCK: usize = 1 << 20;
+const ALIGNMENT: usize = 4096;
+
+/// Page-aligned bytes. At the allocator's usual offset, copies from host pages are much slower.
+#[derive(Clone)]
+struct Block {
+    storage: Box<[u8]>,
+    start: usize,
+}
+
+impl Block {
+    fn new(len: usize) -> Self {
+        let storage: Box<[u8]> = vec![0; len + ALIGNMENT].into();
+        let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Self { storage, start }
+    }
+}
 
 pub(crate) struct CardMemory {
-    blocks: Vec<Option<Box<[u8]>>>,
+    blocks: Vec<Option<Block>>,
     block_len: usize,
 }
 
@@ -31,7 +47,9 @@ impl CardMemory {
                 return out.fill(0);
             };
             match &self.blocks[block] {
-                Some(bytes) => out[done..][..len].copy_from_slice(&bytes[offset..][..len]),
+                Some(Block { storage, start }) => {
+                    out[done..][..len].copy_from_slice(&storage[start + offset..][..len]);
+                }
                 None => out[done..][..len].fill(0),
             }
             done += len;
@@ -51,8 +69,8 @@ impl CardMemory {
             && let Some((block, offset, piece)) =
                 self.locate(address.wrapping_add(done as u64), len - done)
         {
-            let bytes = self.blocks[block].get_or_insert_with(|| vec![0; self.block_len].into());
-            fill(done, &mut bytes[offset..][..piece]);
+            let block = self.blocks[block].get_or_insert_with(|| Block::new(self.block_len));
+            fill(done, &mut block.storage[block.start + offset..][..piece]);
             done += piece;
         }
     }

@@ -132,16 +132,42 @@ fn every_packet_is_delivered_or_counted_as_dropped() {
     assert_eq!((bench.writeback(C2H), bench.read_user(DROPPED)), (3, 4997));
 }
 
-#[test]
-fn a_late_board_thread_drops_nothing_that_had_a_descriptor() {
+/// A board whose thread is held up by its first completion, as if descheduled.
+fn board_that_runs_late(delay: Duration) -> Bench {
     let bench = Bench::new(Profile::Stream);
-    // The first completion holds the board's thread up for longer than all the packets take.
     bench
         .host
-        .set_interrupt_handler(|_| std::thread::sleep(Duration::from_millis(100)));
+        .set_interrupt_handler(move |_| std::thread::sleep(delay));
     bench.board.set_irq_mode(IrqMode::Msi(1));
     bench.write(C2H + IRQ_MASK, 4);
     bench.write(0x2010, 1 << 4);
+    bench
+}
+
+#[test]
+fn a_late_board_gives_the_driver_its_usual_time_to_recycle_slots() {
+    let bench = board_that_runs_late(Duration::from_secs(2));
+    bench.write(0x6020, 1 << 16);
+    bench.start(C2H, &slots(&bench, 20));
+    bench.write(C2H + CREDITS, 16);
+    enable(
+        &bench,
+        &[
+            (PACKET_LEN, 64),
+            (FIFO_BYTES, 64),
+            (PERIOD, 100_000_000),
+            (LIMIT, 20),
+        ],
+    );
+    eventually(|| bench.writeback(C2H) == 16);
+    bench.write(C2H + CREDITS, 4);
+    eventually(|| bench.read_user(PRODUCED) == 20);
+    assert_eq!(bench.read_user(DROPPED), 0);
+}
+
+#[test]
+fn a_late_board_drops_nothing_that_had_a_descriptor() {
+    let bench = board_that_runs_late(Duration::from_millis(100));
     bench.start(C2H, &slots(&bench, 500));
     enable(
         &bench,
