@@ -1,0 +1,64 @@
+//! Three independent views of what is pinned: the module's, the process's and the kernel's.
+
+use crate::raw::page_size;
+use crate::{Board, read_text};
+use std::sync::atomic::{AtomicI64, Ordering};
+
+static EXPECTED_PAGES: AtomicI64 = AtomicI64::new(0);
+
+/// Declares that this test makes the module leak `pages` of this process on purpose.
+pub fn expect_leak(pages: i64) {
+    EXPECTED_PAGES.fetch_add(pages, Ordering::Relaxed);
+}
+
+/// The first number after `name` in a file such as /proc/meminfo.
+#[track_caller]
+pub fn proc_field(path: &str, name: &str) -> i64 {
+    let text = read_text(path);
+    let mut words = text.split_whitespace();
+    words.find(|word| word.trim_end_matches(':') == name);
+    words.next().expect("no such field").parse().unwrap()
+}
+
+/// Long-term pins in the whole machine, as the kernel counts them.
+pub fn pinned_pages() -> i64 {
+    // The counters are per CPU until this folds them.
+    read_text("/proc/sys/vm/stat_refresh");
+    let count = |name| proc_field("/proc/vmstat", name);
+    count("nr_foll_pin_acquired") - count("nr_foll_pin_released")
+}
+
+pub(crate) struct Baseline {
+    pinned_pages: i64,
+    charged_kib: i64,
+}
+
+impl Baseline {
+    pub fn take() -> Self {
+        let expected = EXPECTED_PAGES.load(Ordering::Relaxed);
+        let expected_kib = expected * page_size() as i64 / 1024;
+        Self {
+            pinned_pages: pinned_pages() - expected,
+            charged_kib: proc_field("/proc/self/status", "VmPin") - expected_kib,
+        }
+    }
+
+    pub fn check(&self, boards: &[Board]) -> Result<(), String> {
+        let now = Self::take();
+        let mut leaks = vec![
+            ("pages pinned", now.pinned_pages - self.pinned_pages),
+            ("KiB of VmPin", now.charged_kib - self.charged_kib),
+        ];
+        for board in boards {
+            for name in ["owner_pid", "pinned_bytes", "parked_bytes"] {
+                leaks.push((name, board.number(name) as i64));
+            }
+        }
+        leaks.retain(|&(_, amount)| amount != 0);
+        if leaks.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("left behind: {leaks:?}"))
+        }
+    }
+}
