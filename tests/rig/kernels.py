@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, debian
+from . import cache, debian, debug_kernel
 from .host import NATIVE, Arch, RigError
 
 
@@ -63,15 +63,28 @@ class Packaged:
         _relocate(root)
 
 
+class Debug:
+    """The kernel of debug_kernel.py."""
+
+    @property
+    def arches(self) -> list[str]:
+        return ["x86_64"]
+
+    def get(self, name: str, arch: Arch) -> Kernel:
+        root = debug_kernel.tree(arch)
+        return Kernel(name, arch, root / "image", root / "headers", root / "modules")
+
+
 _STANDARD = {"x86_64": "amd64", "arm64": "arm64"}
 
-KERNELS = {
+KERNELS: dict[str, Packaged | Debug] = {
     "5.10": Packaged("bullseye", _STANDARD),
     "6.1": Packaged("bookworm", _STANDARD),
     "6.12": Packaged("trixie", _STANDARD),
     "newest": Packaged("trixie-backports", _STANDARD),
     "16k": Packaged("trixie", {"arm64": "arm64-16k"}),
     "rt": Packaged("trixie", {"x86_64": "rt-amd64", "arm64": "rt-arm64"}),
+    "debug": Debug(),
 }
 
 

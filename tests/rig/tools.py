@@ -64,6 +64,13 @@ def kernel_compilers() -> Toolbox:
     return _toolbox("kbuild", [*shell, *build, *compilers])
 
 
+def kernel_builders() -> Toolbox:
+    """All that the build of a whole native kernel runs."""
+    shell = ["bash", "dash", "coreutils", "diffutils", "findutils", "grep", "mawk", "sed", "perl"]
+    build = ["make", "gcc", "libc6-dev", "libelf-dev", "bc", "bison", "flex", "gzip", "tar"]
+    return _toolbox("kernel-build", [*shell, *build])
+
+
 def rust_cross(arch: Arch, *, with_rustc: bool) -> Toolbox:
     """A linker and C library for a foreign architecture and, if asked for, Rust itself."""
     packages = ["dash", "gcc", "libc6-dev", arch.gcc_package, f"libc6-dev-{arch.debian}-cross"]
