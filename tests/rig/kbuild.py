@@ -1,7 +1,7 @@
 """Builds out-of-tree modules for a kernel, leaving their source directories clean."""
 
+import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from . import cache, tools
@@ -18,7 +18,7 @@ def build(source: Path, kernel: Kernel, into: Path) -> list[bytes]:
     with cache.locked(copy):
         if not _is_current(source, copy):
             copy_source(source, copy)
-            run(make_command(copy, kernel), cwd=copy)
+            run(make(kernel, ["-C", kernel.headers, f"M={copy}", "modules"]), cwd=copy)
             (copy / ".built").write_text(_fingerprint(source))
         modules = [path.read_bytes() for path in sorted(copy.rglob("*.ko"))]
     if not modules:
@@ -41,13 +41,13 @@ def copy_source(source: Path, copy: Path) -> None:
             shutil.copy(source / name, target)
 
 
-def make_command(directory: Path, kernel: Kernel, extra: Sequence[str] = ()) -> Command:
+def make(kernel: Kernel, goal: Command) -> Command:
+    """Returns the command that runs make with the compiler and headers for a kernel."""
     arch = kernel.arch
     settings = [f"ARCH={arch.name}", f"CROSS_COMPILE={arch.triple}-", f"KDIR={kernel.headers}"]
     # BTF would take pahole, and the kernel's own debug information.
     settings.append("CONFIG_DEBUG_INFO_BTF_MODULES=")
-    make: Command = ["make", "-s", "-j2", "-C", kernel.headers, f"M={directory}", "modules"]
-    return tools.kernel_compilers().command([*make, *settings, *extra])
+    return tools.kernel_compilers().command(["make", "-s", f"-j{os.cpu_count()}", *goal, *settings])
 
 
 def _source_files(directory: Path) -> list[Path]:

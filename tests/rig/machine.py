@@ -29,7 +29,7 @@ def boot(options: Options, emulator: Command, server: Path | None, directory: Pa
         ]
         for name in (*qemu.PORTS, "console"):
             (directory / name).touch()
-        streams = {
+        streams: dict[BinaryIO, BinaryIO] = {
             stack.enter_context(open(directory / "stdout", "rb")): sys.stdout.buffer,
             stack.enter_context(open(directory / "stderr", "rb")): sys.stderr.buffer,
         }

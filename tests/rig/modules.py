@@ -22,7 +22,7 @@ def select(options: Options, kernel: Kernel) -> list[Module]:
     requests = ["virtio_pci", "virtio_console"]
     if options.iommu == "virtio":
         requests.append("virtio_iommu")
-    if not options.no_pindma and any(REPO.glob("kmod/*.c")):
+    if not options.no_pindma:
         requests.append(str(REPO / "kmod"))
     wanted = {
         _field(data, "name"): data

@@ -13,6 +13,7 @@ SUITE = "trixie-backports"
 
 # What the packages' scripts would have linked.
 _ALTERNATIVES = {"awk": "mawk", "cc": "gcc"}
+_ENVIRONMENT = {"PATH": "/usr/bin:/usr/sbin", "LANG": "C", "LC_ALL": "C"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Toolbox:
         mounts: list[str | Path] = ["--dev-bind", "/", "/", "--ro-bind", self.root / "usr", "/usr"]
         for kept in ("/usr/local", "/usr/src"):
             mounts += ["--bind-try", kept, kept]
-        settings = ["--setenv", "PATH", "/usr/bin:/usr/sbin", "--setenv", "LC_ALL", "C.UTF-8"]
+        settings = [word for pair in _ENVIRONMENT.items() for word in ("--setenv", *pair)]
         return [*self._bwrap(), *mounts, *settings, "--die-with-parent", "--", *command]
 
     def _bwrap(self) -> Command:
@@ -69,6 +70,10 @@ def kernel_builders() -> Toolbox:
     shell = ["bash", "dash", "coreutils", "diffutils", "findutils", "grep", "mawk", "sed", "perl"]
     build = ["make", "gcc", "libc6-dev", "libelf-dev", "bc", "bison", "flex", "gzip", "tar"]
     return _toolbox("kernel-build", [*shell, *build])
+
+
+def shellcheck() -> Toolbox:
+    return _toolbox("shellcheck", ["shellcheck"])
 
 
 def rust_cross(arch: Arch, *, with_rustc: bool) -> Toolbox:

@@ -53,7 +53,7 @@ def _judge(options: Options, directory: Path, trouble: str | None) -> int:
         return int(verdict)
     evidence = [console.tail(log), *map(_read, sorted(directory.glob("*.log")))]
     details = "\n".join(text.strip() for text in evidence if text.strip() not in ("", "ready"))
-    if trouble and not log:
+    if trouble and trouble.startswith("QEMU") and not log:
         raise RigError(f"the machine did not start: {trouble}\n{details}")
     note(f"{trouble or 'the guest stopped without a verdict'}\n{details}")
     return EXIT_MACHINE

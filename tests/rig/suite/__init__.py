@@ -1,0 +1,1 @@
+"""tests/run: one module for each stage, and the code that runs and counts their cases."""

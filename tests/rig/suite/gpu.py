@@ -1,0 +1,66 @@
+"""The gpu stage, here or packed for a machine that has a GPU and no cargo."""
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import cargo
+from ..host import REPO, RigError, note, run
+from .case import Case, Session, Tally
+
+_PACKAGE = "pindma-gpu-tests"
+_SELFTEST = "pindma selftest -d sim --memory cuda"
+_BUNDLE_LIMIT = 64 << 20
+# A PC's driver, then JetPack 5's and 6's.
+_DRIVER_NODES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu")
+
+_SCRIPT = """#!/bin/sh
+# Runs the GPU tests, or else each argument as a command, with bin/ on the PATH.
+PATH=$(cd "$(dirname "$0")/bin" && pwd):$PATH
+[ $# != 0 ] || set -- {steps}
+exec run-steps "$@"
+"""
+
+
+def cases() -> Iterator[Case]:
+    if cargo.exists(cargo.COMMAND):
+        yield Case("gpu/tests", _test)
+
+
+def _test(session: Session) -> Tally:
+    if not any(Path(node).exists() for node in _DRIVER_NODES):
+        return Tally(skipped=[f"{name} (no GPU)" for name in _test_names()])
+    directory = cargo.target_directory() / "rig/gpu"
+    bundle(directory)
+    return session.check([directory / "run"])
+
+
+def _test_names() -> Iterator[str]:
+    built = cargo.Builder().build(cargo.targets(_PACKAGE, "test"), ["--workspace"])
+    for target, path in built.items():
+        for line in run([path, "--list"]).splitlines():
+            if line.endswith(": test"):
+                yield f"{target.name}::{line.removesuffix(': test')}"
+    yield _SELFTEST
+
+
+def bundle(directory: Path) -> None:
+    """Tests are named gpu-NAME; benches, examples and other programs keep their names."""
+    targets = [cargo.COMMAND, *cargo.targets(_PACKAGE, "test", "bench", "example", "bin")]
+    scope = ["--package", cargo.COMMAND.package, "--package", _PACKAGE]
+    built = cargo.Builder(release=True).build(targets, scope)
+    programs = directory.absolute() / "bin"
+    programs.mkdir(parents=True, exist_ok=True)
+    steps = []
+    for target, path in built.items():
+        name = f"gpu-{target.name}" if target.kind == "test" else target.name
+        steps += [name] if target.kind == "test" else []
+        run(["strip", "-o", programs / name, path])
+    shutil.copy(REPO / "tests/rig/root/usr/bin/run-steps", programs)
+    (directory / "run").write_text(_SCRIPT.format(steps=shlex.join([*steps, _SELFTEST])))
+    (directory / "run").chmod(0o755)
+    size = sum(path.stat().st_size for path in programs.iterdir())
+    if size >= _BUNDLE_LIMIT:
+        raise RigError(f"{directory} holds {size >> 20} MiB; the limit is {_BUNDLE_LIMIT >> 20}")
+    note(f"packed {size / 2**20:.1f} MiB; on the GPU machine, start {directory / 'run'}")
