@@ -23,8 +23,9 @@
 //! | To | See |
 //! |---|---|
 //! | Find a board and reach its registers | [`list`], [`Device`], [`Registers`] |
-//! | Allocate | [`Memory`], [`Buffer`] |
+//! | Allocate | [`Memory`], [`Buffer`], [`Pool`] |
 //! | Move a buffer | [`xdma::Xdma`], [`Channel`], [`Wait`] |
+//! | Capture or play without end | [`ring`] |
 //! | Drive an engine of your own | [`engine`] |
 
 mod address;
@@ -40,6 +41,7 @@ mod libcuda;
 mod memory;
 mod mmio;
 mod process;
+pub mod ring;
 mod wait;
 pub mod xdma;
 
@@ -54,5 +56,5 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use interrupt::{InterruptKind, UserInterrupt};
-pub use memory::{Buffer, Memory};
+pub use memory::{Buffer, Memory, Pool, PoolUsage};
 pub use wait::{Wait, WaitMode};

@@ -70,6 +70,18 @@ impl Wait {
         }
     }
 
+    /// The same mode, with no deadline and no cancelling.
+    pub(crate) fn endless(&self) -> Self {
+        Self::new(self.mode).timeout(Duration::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancel
+            .as_ref()
+            .is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+
     pub(crate) fn cancelled() -> Error {
         Error::new(ErrorKind::Cancelled, "the wait was cancelled")
     }
@@ -116,12 +128,7 @@ impl<'a> Pace<'a> {
         if moved {
             (self.moved_at, self.probed_at) = (now, now);
         }
-        if self
-            .wait
-            .cancel
-            .as_ref()
-            .is_some_and(|flag| flag.load(Ordering::Relaxed))
-        {
+        if self.wait.is_cancelled() {
             return Step::Cancelled;
         }
         if now >= self.wait.timeout {

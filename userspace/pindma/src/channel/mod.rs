@@ -1,5 +1,6 @@
 //! Transfers, blocking and queued, on any engine.
 
+mod for_rings;
 mod job;
 mod queue;
 mod request;
@@ -157,7 +158,7 @@ impl Channel {
     }
 
     /// Fails the pending transfers if the device is dead or its engine has met an error.
-    pub(crate) fn probe(&mut self) {
+    fn probe(&mut self) {
         if let Err(error) = self.queue.engine.probe() {
             self.queue.halt(error);
         }

@@ -25,6 +25,8 @@ pub(super) struct Queue {
     retired: u64,
     /// The pieces queued since the last one that notifies.
     quiet: usize,
+    /// How often the engine has finished every piece that it had.
+    pub(super) times_run_dry: u64,
     packet_start: PacketStart,
     packets_lost: u64,
     /// Feed one piece at a time, so that none is queued beyond the end of a packet.
@@ -61,6 +63,7 @@ impl Queue {
             pieces: VecDeque::with_capacity(limits.depth.min(1 << 16)),
             retired: 0,
             quiet: 0,
+            times_run_dry: 0,
             packet_start: PacketStart::Unknown,
             packets_lost: 0,
             seeking_boundary: false,
@@ -182,6 +185,7 @@ impl Queue {
         if let Some(Shifted) = self.retire(count)? {
             self.resynchronise()?;
         }
+        self.times_run_dry += u64::from(self.pieces.is_empty());
         self.try_feed()?;
         Ok(true)
     }

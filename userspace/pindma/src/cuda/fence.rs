@@ -4,7 +4,7 @@ use cudarc::driver::{CudaEvent, CudaStream};
 
 use crate::Result;
 
-/// Events recorded on streams. They are kept for reuse, and dropping the fence waits for them.
+/// Events recorded on streams. They are kept for reuse.
 #[derive(Debug, Default)]
 pub(crate) struct Fence {
     events: Vec<CudaEvent>,

@@ -23,14 +23,15 @@ impl DevicePointer {
 unsafe impl DeviceRepr for DevicePointer {}
 
 pub(crate) mod sealed {
-    use super::{Arc, Buffer, CudaStream};
+    use super::{Arc, Buffer, CudaStream, Result};
 
     pub trait Sealed: Sized {
         /// The memory, and how many bytes of it count.
-        fn memory(&self) -> (&Buffer, usize);
+        fn memory(&self) -> Option<(&Buffer, usize)>;
 
-        /// Lets go of the memory once the streams have done the work they have now.
-        fn retire<'a>(self, streams: impl Iterator<Item = &'a Arc<CudaStream>>);
+        /// Lets go of the memory once the streams have done the work they have now. If that
+        /// cannot be told, the memory is leaked.
+        fn retire<'a>(self, streams: impl Iterator<Item = &'a Arc<CudaStream>>) -> Result<()>;
     }
 }
 
@@ -40,15 +41,14 @@ pub trait Lend: sealed::Sealed {}
 impl Lend for Buffer {}
 
 impl sealed::Sealed for Buffer {
-    fn memory(&self) -> (&Buffer, usize) {
-        (self, self.len())
+    fn memory(&self) -> Option<(&Buffer, usize)> {
+        Some((self, self.len()))
     }
 
-    fn retire<'a>(self, mut streams: impl Iterator<Item = &'a Arc<CudaStream>>) {
-        if let Err(error) = streams.try_for_each(|stream| stream.synchronize()) {
-            log::warn!("leaking a buffer that the GPU may still use: {:?}", error.0);
-            std::mem::forget(self);
-        }
+    fn retire<'a>(self, mut streams: impl Iterator<Item = &'a Arc<CudaStream>>) -> Result<()> {
+        Ok(streams
+            .try_for_each(|stream| stream.synchronize())
+            .inspect_err(|_| std::mem::forget(self))?)
     }
 }
 
@@ -85,7 +85,7 @@ pub struct OnGpu<T: Lend> {
 
 impl<T: Lend> OnGpu<T> {
     pub(crate) fn new(lent: T, stream: &Arc<CudaStream>) -> Result<Self> {
-        let (buffer, len) = lent.memory();
+        let (buffer, len) = lent.memory().ok_or_else(given_back)?;
         let pointer = DevicePointer(device_address(buffer, stream.context())?);
         Ok(Self {
             lent: Some(lent),
@@ -110,11 +110,16 @@ impl<T: Lend> OnGpu<T> {
     /// Lends the memory to one more stream, of any context, and returns where that one finds it.
     pub fn share_with(&mut self, stream: &Arc<CudaStream>) -> Result<DevicePointer> {
         self.add_stream(stream);
-        let address = self
-            .lent
-            .as_ref()
-            .map(|lent| device_address(lent.memory().0, stream.context()));
-        Ok(address.transpose()?.map_or(self.pointer, DevicePointer))
+        device_address(self.buffer()?, stream.context()).map(DevicePointer)
+    }
+
+    /// The memory's owner, which must not be dereferenced.
+    pub(crate) fn peek(&self) -> Option<&T> {
+        self.lent.as_ref()
+    }
+
+    fn buffer(&self) -> Result<&Buffer> {
+        Ok(self.peek().and_then(T::memory).ok_or_else(given_back)?.0)
     }
 
     pub(crate) fn add_stream(&mut self, stream: &Arc<CudaStream>) {
@@ -137,12 +142,10 @@ impl<T: Lend> OnGpu<T> {
                 target.len()
             )));
         }
-        let Some(lent) = &self.lent else {
-            return Ok(());
-        };
+
         self.stream.context().bind_to_thread()?;
         let (target, _record_write) = target.device_ptr_mut(&self.stream);
-        let source = lent.memory().0.start().as_ptr().cast();
+        let source = self.buffer()?.start().as_ptr().cast();
         // SAFETY: both sides hold `len` bytes; the source stays lent until the stream is done.
         unsafe {
             cudarc::driver::sys::cuMemcpyHtoDAsync_v2(
@@ -159,9 +162,7 @@ impl<T: Lend> OnGpu<T> {
     /// Waits until the streams have finished, and gives the memory back to the CPU.
     pub fn wait(mut self) -> Result<T> {
         self.streams().try_for_each(|stream| stream.synchronize())?;
-        self.lent
-            .take()
-            .ok_or_else(|| Error::invalid("the memory was given back already"))
+        self.lent.take().ok_or_else(given_back)
     }
 
     /// Takes the memory out with no wait, for a caller that fences it by itself.
@@ -172,8 +173,8 @@ impl<T: Lend> OnGpu<T> {
 
 impl<T: Lend> Drop for OnGpu<T> {
     fn drop(&mut self) {
-        if let Some(lent) = self.lent.take() {
-            lent.retire(self.streams());
+        if let Some(Err(error)) = self.lent.take().map(|lent| lent.retire(self.streams())) {
+            log::warn!("leaking memory that the GPU may still use: {error}");
         }
     }
 }
@@ -183,4 +184,8 @@ unsafe impl<'a, 'b: 'a, T: Lend> PushKernelArg<&'b OnGpu<T>> for LaunchArgs<'a> 
     fn arg(&mut self, lent: &'b OnGpu<T>) -> &mut Self {
         self.arg(&lent.pointer)
     }
+}
+
+fn given_back() -> Error {
+    Error::invalid("the memory was given back already")
 }

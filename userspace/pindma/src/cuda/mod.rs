@@ -6,6 +6,7 @@
 mod fence;
 mod lend;
 mod memory;
+mod stream_wait;
 
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -15,8 +16,10 @@ use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaContext, DriverError};
 
 pub(crate) use fence::Fence;
+pub(crate) use lend::sealed::Sealed;
 pub use lend::{DevicePointer, Lend, OnGpu};
 pub(crate) use memory::{device_address, host_alloc, register};
+pub(crate) use stream_wait::WaitForWord;
 
 use crate::libcuda::Libcuda;
 use crate::{Error, ErrorKind, Result};

@@ -108,6 +108,7 @@ impl Buffer {
         self.start
     }
 
+    #[cfg(feature = "cuda")]
     pub(crate) fn region(&self) -> &Arc<Region> {
         &self.region
     }

@@ -86,6 +86,16 @@ impl Mapping {
         }
     }
 
+    /// How many pieces of at most `max_piece` bytes it takes to cover `len` bytes at `start`.
+    pub(crate) fn count_pieces(&self, start: usize, len: usize, max_piece: usize) -> usize {
+        let mut at = start;
+        let runs = self.runs[self.find(start)..=self.find(start + len - 1)].iter();
+        runs.map(|run| {
+            (run.end.min(start + len) - std::mem::replace(&mut at, run.end)).div_ceil(max_piece)
+        })
+        .sum()
+    }
+
     /// The segments of `len` mapped bytes at `start`.
     pub(crate) fn segments_of(
         &self,

@@ -2,13 +2,16 @@
 
 mod buffer;
 pub(crate) mod foreign;
+mod free_list;
 mod mapping;
+mod pool;
 pub(crate) mod region;
 
 use std::fmt;
 
 pub use buffer::Buffer;
 pub(crate) use mapping::Mapping;
+pub use pool::{Pool, PoolUsage};
 
 use crate::{Error, Result};
 use region::Region;

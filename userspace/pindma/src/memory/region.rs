@@ -50,6 +50,26 @@ impl Region {
         }
     }
 
+    /// # Safety
+    /// The `len` bytes at `address` lie in `parent`, and are as for [`new`](Self::new).
+    pub(super) unsafe fn part_of(
+        parent: Arc<Self>,
+        address: usize,
+        len: usize,
+        owner: impl Any + Send + Sync,
+    ) -> Self {
+        let offset = address - parent.start.addr().get();
+        // SAFETY: passed on from the caller.
+        let part = unsafe { Self::new(parent.start.add(offset), len, owner) };
+        Self {
+            on_gpu: parent
+                .on_gpu
+                .map(|(context, base)| (context, base + offset as u64)),
+            parent: Some(parent),
+            ..part
+        }
+    }
+
     pub(super) fn host(len: usize) -> Result<Self> {
         let alignment = if len >= HUGE_PAGE {
             HUGE_PAGE

@@ -2,8 +2,13 @@
 
 #![cfg(feature = "sim")]
 
+mod camera;
+mod capture;
+mod capture_model;
 mod faults;
 mod memory;
+mod playback;
+mod pool;
 mod streams;
 mod support;
 mod transfers;

@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use pindma::ring::{self, Capture, Slots};
 use pindma::sim::{Board, Config, LocalHost, Profile};
 use pindma::xdma::{Options, Xdma};
 use pindma::{Buffer, Device, Memory, Registers, Wait, WaitMode};
@@ -49,6 +50,27 @@ impl Rig {
         bytes
     }
 
+    /// Sets source 0 up for a ring, which starts it. A period of 0 makes packets on demand.
+    pub fn source_for_ring(
+        &self,
+        packet_len: usize,
+        period: Duration,
+        limit: u32,
+    ) -> ring::Options {
+        self.user.write(source::LENGTH, packet_len as u32).unwrap();
+        self.user
+            .write(source::PERIOD_NS, period.as_nanos() as u32)
+            .unwrap();
+        self.user.write(source::LIMIT, limit).unwrap();
+        let mut options = ring::Options::default();
+        options.enable = Some(self.user.at(source::ENABLE).unwrap());
+        options
+    }
+
+    pub fn capture(&self, count: usize, size: usize, options: ring::Options) -> Capture {
+        Capture::start(self.xdma.from_card(0).unwrap(), slots(count, size), options).unwrap()
+    }
+
     /// Starts source 0 on `limit` packets (0 for no end), each made when the driver has room.
     pub fn start_source(&self, packet_len: usize, limit: u32) {
         self.user.write(source::LENGTH, packet_len as u32).unwrap();
@@ -61,7 +83,11 @@ impl Rig {
 pub mod source {
     pub const ENABLE: usize = 0x1004;
     pub const LENGTH: usize = 0x1008;
+    pub const PERIOD_NS: usize = 0x100c;
     pub const LIMIT: usize = 0x1010;
+    pub const FIFO: usize = 0x1014;
+    pub const PRODUCED: usize = 0x1018;
+    pub const DROPPED: usize = 0x101c;
 }
 
 pub fn patient(mode: WaitMode) -> Wait {
@@ -70,6 +96,22 @@ pub fn patient(mode: WaitMode) -> Wait {
 
 pub fn host(len: usize) -> Buffer {
     Memory::Host.alloc(len).unwrap()
+}
+
+pub fn slots(count: usize, size: usize) -> Slots {
+    Slots::new(&Memory::Host, count, size).unwrap()
+}
+
+/// Whether these are the first bytes of packet `number`, checked at memory speed.
+pub fn is_packet(number: u64, bytes: &[u8]) -> bool {
+    let (words, tail) = bytes.as_chunks::<8>();
+    let wrong = (0..).zip(words).fold(0, |wrong, (index, word)| {
+        wrong | (u64::from_le_bytes(*word) ^ (number << 32 | index))
+    });
+    wrong == 0
+        && (number << 32 | words.len() as u64)
+            .to_le_bytes()
+            .starts_with(tail)
 }
 
 /// Bytes that differ by place and by `seed`, with no period that a page would hide.

@@ -1,0 +1,220 @@
+//! Where slots change hands between the application and whatever drives the ring.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+use nix::sys::eventfd::EventFd;
+
+use super::Stats;
+#[cfg(feature = "cuda")]
+use crate::cuda::Fence;
+use crate::interrupt::new_event;
+use crate::process::lock;
+use crate::{Error, Result};
+
+/// `Out` goes to the application, and `Back` returns from it.
+pub(super) struct Exchange<Out, Back> {
+    state: Mutex<State<Out, Back>>,
+    /// Changes with each `publish`, so that a spinning application need not take the lock.
+    version: AtomicU64,
+    published: Condvar,
+    /// Whether `state.returned` holds anything, for a spinning driver likewise.
+    has_returns: AtomicBool,
+    stopping: AtomicBool,
+    waker: EventFd,
+}
+
+pub(super) struct State<Out, Back> {
+    pub(super) available: VecDeque<Out>,
+    pub(super) stats: Stats,
+    /// Why the ring has ended.
+    pub(super) error: Option<Error>,
+    returned: VecDeque<Returned<Back>>,
+    #[cfg(feature = "cuda")]
+    spare_fences: Vec<Fence>,
+    application_sleeps: bool,
+    driver_wants_waking: bool,
+}
+
+/// Something that the application is done with, though the GPU may not be.
+pub(super) struct Returned<Back> {
+    item: Option<Back>,
+    #[cfg(feature = "cuda")]
+    fence: Option<Fence>,
+}
+
+impl<Back> Returned<Back> {
+    /// The item, once the GPU is done with it.
+    pub(super) fn ready(&mut self) -> Result<Option<&Back>> {
+        #[cfg(feature = "cuda")]
+        if let Some(fence) = &mut self.fence
+            && !fence.is_passed()?
+        {
+            return Ok(None);
+        }
+        Ok(self.item.as_ref())
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl<Back> Drop for Returned<Back> {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.fence.as_mut().map(Fence::wait) {
+            log::warn!("leaking a slot that the GPU may still use: {error}");
+            std::mem::forget(self.item.take());
+        }
+    }
+}
+
+impl<Out, Back> Exchange<Out, Back> {
+    pub(super) fn new(slots: usize) -> Result<Self> {
+        let state = State {
+            available: VecDeque::with_capacity(slots),
+            stats: Stats::default(),
+            error: None,
+            returned: VecDeque::with_capacity(slots),
+            #[cfg(feature = "cuda")]
+            spare_fences: Vec::with_capacity(slots),
+            application_sleeps: false,
+            driver_wants_waking: false,
+        };
+        Ok(Self {
+            state: Mutex::new(state),
+            version: AtomicU64::new(0),
+            published: Condvar::new(),
+            has_returns: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+            waker: new_event()?,
+        })
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State<Out, Back>> {
+        lock(&self.state)
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Changes the state and tells the application.
+    pub(super) fn publish<T>(&self, change: impl FnOnce(&mut State<Out, Back>) -> T) -> T {
+        let mut state = self.state();
+        let result = change(&mut state);
+        let sleeps = std::mem::take(&mut state.application_sleeps);
+        drop(state);
+        // Only now, or a spinning application would run into the lock.
+        self.version.fetch_add(1, Ordering::Release);
+        if sleeps {
+            self.published.notify_one();
+        }
+        result
+    }
+
+    /// Sleeps until the next `publish`, unless `done` holds already.
+    pub(super) fn sleep_unless(
+        &self,
+        done: impl FnOnce(&State<Out, Back>) -> bool,
+        time: Duration,
+    ) {
+        let mut state = self.state();
+        if !done(&state) {
+            state.application_sleeps = true;
+            drop(self.published.wait_timeout(state, time));
+        }
+    }
+
+    pub(super) fn give_back(&self, item: Back) {
+        self.push(Returned {
+            item: Some(item),
+            #[cfg(feature = "cuda")]
+            fence: None,
+        });
+    }
+
+    /// Gives the item back for use once the streams have done the work they have now.
+    #[cfg(feature = "cuda")]
+    pub(super) fn give_back_after<'a>(
+        &self,
+        item: Back,
+        mut streams: impl Iterator<Item = &'a std::sync::Arc<cudarc::driver::CudaStream>>,
+    ) -> Result<()> {
+        let mut fence = self.state().spare_fences.pop().unwrap_or_default();
+        if let Err(error) = streams.try_for_each(|stream| fence.record(stream)) {
+            // Nothing will tell when the GPU is done with it.
+            std::mem::forget(item);
+            self.publish(|state| drop(state.error.get_or_insert(error.clone())));
+            return Err(error);
+        }
+        self.push(Returned {
+            item: Some(item),
+            fence: Some(fence),
+        });
+        Ok(())
+    }
+
+    fn push(&self, returned: Returned<Back>) {
+        let mut state = self.state();
+        state.returned.push_back(returned);
+        self.has_returns.store(true, Ordering::Relaxed);
+        let wake = std::mem::take(&mut state.driver_wants_waking);
+        drop(state);
+        if wake {
+            self.wake_driver();
+        }
+    }
+
+    /// Moves what was given back to the end of `into`, and returns whether there was any.
+    pub(super) fn collect(&self, into: &mut VecDeque<Returned<Back>>) -> bool {
+        if !self.has_returns.load(Ordering::Relaxed) {
+            return false;
+        }
+        let mut state = self.state();
+        self.has_returns.store(false, Ordering::Relaxed);
+        into.append(&mut state.returned);
+        true
+    }
+
+    /// Takes the item out of a [`Returned`] that is ready.
+    pub(super) fn unwrap(&self, mut returned: Returned<Back>) -> Option<Back> {
+        #[cfg(feature = "cuda")]
+        if let Some(fence) = returned.fence.take() {
+            self.state().spare_fences.push(fence);
+        }
+        returned.item.take()
+    }
+
+    /// Asks for [`waker`](Self::waker) to become readable when something is given back. Returns
+    /// `false` if that has happened already.
+    pub(super) fn request_waking(&self) -> bool {
+        let mut state = self.state();
+        state.driver_wants_waking = state.returned.is_empty();
+        state.driver_wants_waking
+    }
+
+    pub(super) fn cancel_waking(&self) {
+        self.state().driver_wants_waking = false;
+        // It fails only if there was no wake-up to forget.
+        let _ = self.waker.read();
+    }
+
+    pub(super) fn waker(&self) -> BorrowedFd<'_> {
+        self.waker.as_fd()
+    }
+
+    fn wake_driver(&self) {
+        // It fails only if the count overflows, and then the driver is awake anyway.
+        let _ = self.waker.write(1);
+    }
+
+    pub(super) fn ask_to_stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        self.wake_driver();
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::SeqCst)
+    }
+}

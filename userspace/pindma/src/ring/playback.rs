@@ -1,0 +1,265 @@
+//! Continuous playback to the card.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use super::driver::{Parts, Pump};
+use super::exchange::Exchange;
+use super::handle::Handle;
+use super::{Options, Slots, Stats};
+use crate::engine::Direction;
+use crate::{Buffer, Channel, Error, Request, Result};
+
+const NO_ROOM: &str =
+    "it took no slot; check that the sink is running, and that slots are sent or dropped";
+
+/// A slot on its way back, and how much of it to send, if any.
+pub(super) type Written = (Buffer, Option<usize>);
+
+/// A ring that the application fills and the device sends, one packet or frame for each slot.
+///
+/// End it with [`finish`](Self::finish): dropping it abandons what was not sent yet.
+pub struct Playback {
+    handle: Handle<Sender>,
+    slot_size: usize,
+    length_multiple: usize,
+    sent: u64,
+}
+
+impl Playback {
+    /// Maps the slots and gets ready to send.
+    pub fn start(channel: Channel, mut slots: Slots, options: Options) -> Result<Self> {
+        slots.prepare(&channel, Direction::ToCard)?;
+        let length_multiple = channel.limits().length_multiple;
+        let handle = Handle::start(channel, Sender::default(), slots.buffers.len(), options)?;
+        handle
+            .exchange
+            .publish(|state| state.available.extend(slots.buffers));
+        Ok(Self {
+            handle,
+            slot_size: slots.size,
+            length_multiple,
+            sent: 0,
+        })
+    }
+
+    /// Waits for a slot to fill. A timeout or a cancellation leaves the ring running.
+    pub fn next_slot(&mut self) -> Result<EmptySlot> {
+        let buffer = self.handle.next(NO_ROOM)?;
+        Ok(self.slot(buffer))
+    }
+
+    /// A slot to fill, if there is one now.
+    pub fn try_next_slot(&mut self) -> Result<Option<EmptySlot>> {
+        Ok(self.handle.try_next()?.map(|buffer| self.slot(buffer)))
+    }
+
+    fn slot(&self, buffer: Buffer) -> EmptySlot {
+        EmptySlot {
+            buffer: Some(buffer),
+            len: self.slot_size,
+            exchange: self.handle.exchange.clone(),
+        }
+    }
+
+    /// Sends the first `len` bytes of a slot, behind those sent before. It does not wait.
+    pub fn send(&mut self, mut slot: EmptySlot, len: usize) -> Result<()> {
+        self.check(&slot, len)?;
+        self.hand_over(slot.buffer.take(), |exchange, buffer| {
+            exchange.give_back((buffer, Some(len)));
+            Ok(())
+        })
+    }
+
+    pub(super) fn check(&self, slot: &EmptySlot, len: usize) -> Result<()> {
+        if !Arc::ptr_eq(&slot.exchange, &self.handle.exchange) {
+            return Err(Error::invalid("the slot belongs to another ring"));
+        }
+        if len == 0 || len > self.slot_size || !len.is_multiple_of(self.length_multiple) {
+            let (size, multiple) = (self.slot_size, self.length_multiple);
+            return Err(Error::invalid(format!(
+                "cannot send {len} bytes: a slot sends from {multiple} to {size}, in steps of {multiple}"
+            )));
+        }
+        self.handle
+            .exchange
+            .state()
+            .error
+            .clone()
+            .map_or(Ok(()), Err)
+    }
+
+    pub(super) fn hand_over(
+        &mut self,
+        buffer: Option<Buffer>,
+        give: impl FnOnce(&Exchange<Buffer, Written>, Buffer) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(buffer) = buffer {
+            give(&self.handle.exchange, buffer)?;
+            self.sent += 1;
+            self.handle.service();
+        }
+        Ok(())
+    }
+
+    /// The account so far.
+    pub fn stats(&mut self) -> Stats {
+        self.handle.stats()
+    }
+
+    /// Waits until the device has taken all that was sent. Each slot has the whole timeout.
+    pub fn flush(&mut self) -> Result<()> {
+        loop {
+            let frames = self.handle.exchange.state().stats.frames;
+            if frames == self.sent {
+                return Ok(());
+            }
+            self.handle
+                .wait_until(|state| state.stats.frames > frames, NO_ROOM)?;
+        }
+    }
+
+    /// Flushes and stops the ring, and closes its account.
+    pub fn finish(mut self) -> Result<Stats> {
+        self.flush()?;
+        self.handle.stop()
+    }
+}
+
+impl fmt::Debug for Playback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Playback")
+            .field("sent", &self.sent)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A slot to fill, which holds whatever it held last. Dropping it returns it unsent.
+///
+/// Sending it gives it to the device, so it cannot be touched afterwards:
+///
+/// ```compile_fail,E0382
+/// # fn run(ring: &mut pindma::ring::Playback) -> pindma::Result<()> {
+/// let mut slot = ring.next_slot()?;
+/// ring.send(slot, 64)?;
+/// slot[0] = 1;
+/// # Ok(()) }
+/// ```
+pub struct EmptySlot {
+    /// `None` only on the way out.
+    pub(super) buffer: Option<Buffer>,
+    pub(super) len: usize,
+    pub(super) exchange: Arc<Exchange<Buffer, Written>>,
+}
+
+impl Deref for EmptySlot {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.buffer
+            .as_ref()
+            .map_or(&[], |buffer| &buffer[..self.len])
+    }
+}
+
+impl DerefMut for EmptySlot {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.buffer
+            .as_mut()
+            .map_or(&mut [], |buffer| &mut buffer[..self.len])
+    }
+}
+
+impl fmt::Debug for EmptySlot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EmptySlot").field("len", &self.len).finish()
+    }
+}
+
+impl Drop for EmptySlot {
+    fn drop(&mut self) {
+        if let Some(buffer) = self.buffer.take() {
+            self.exchange.give_back((buffer, None));
+        }
+    }
+}
+
+/// The playback's pump: queues written slots in order, and frees those that were sent.
+#[derive(Default)]
+struct Sender {
+    queued: u64,
+    /// Whether the card has no room for the next frame.
+    held_back: bool,
+}
+
+impl Sender {
+    /// Deals with the oldest returned slot if that can be done now, and returns whether it could.
+    fn pass_on_oldest(&mut self, parts: &mut Parts<Self>) -> Result<bool> {
+        let Some(&(_, len)) = parts
+            .returned
+            .front_mut()
+            .map_or(Ok(None), |oldest| oldest.ready())?
+        else {
+            return Ok(false);
+        };
+        let request = match (&mut parts.trigger, len) {
+            (Some(trigger), Some(_)) => {
+                self.held_back = self.queued >= trigger.count()? + trigger.held;
+                if self.held_back {
+                    return Ok(false);
+                }
+                Request::at(trigger.card_address(self.queued))
+            }
+            _ => Request::stream(),
+        };
+        let Some((buffer, _)) = parts
+            .returned
+            .pop_front()
+            .and_then(|oldest| parts.exchange.unwrap(oldest))
+        else {
+            return Ok(false);
+        };
+        let Some(len) = len else {
+            parts.publish(|state| state.available.push_back(buffer));
+            return Ok(true);
+        };
+        let late = match &mut parts.trigger {
+            Some(trigger) => trigger.count()? > self.queued,
+            None => self.queued > 0 && parts.channel.pending() == 0,
+        };
+        if late {
+            parts.exchange.state().stats.starved += 1;
+        }
+        parts.channel.enqueue(buffer, request.range(0..len), None)?;
+        self.queued += 1;
+        Ok(true)
+    }
+}
+
+impl Pump for Sender {
+    type Out = Buffer;
+    type Back = Written;
+
+    fn service(&mut self, parts: &mut Parts<Self>) -> Result<bool> {
+        let mut moved = parts.channel.advance();
+        while let Some(outcome) = parts.channel.collect() {
+            let done = outcome?;
+            parts.publish(|state| {
+                state.stats.frames += 1;
+                state.stats.bytes += done.bytes as u64;
+                state.available.push_back(done.buffer);
+            });
+            moved = true;
+        }
+        parts.exchange.collect(&mut parts.returned);
+        while self.pass_on_oldest(parts)? {
+            moved = true;
+        }
+        Ok(parts.channel.flush() || moved)
+    }
+
+    fn is_hungry(&self, _: &Parts<Self>) -> bool {
+        !self.held_back
+    }
+}

@@ -1,0 +1,76 @@
+//! A ring's memory.
+
+use crate::engine::Direction;
+use crate::{Buffer, Channel, Error, Memory, Result};
+
+/// Far more than an engine can use, and few enough that the bookkeeping stays small.
+const MAX_SLOTS: usize = 1 << 20;
+
+/// Equal slots carved from one buffer. Each starts on a 4 KiB boundary of it, or on a 256-byte one
+/// if it is smaller than that.
+#[derive(Debug)]
+pub struct Slots {
+    pub(super) buffers: Vec<Buffer>,
+    pub(super) size: usize,
+}
+
+impl Slots {
+    /// Allocates `count` slots of `size` bytes.
+    pub fn new(memory: &Memory, count: usize, size: usize) -> Result<Self> {
+        check_count(count)?;
+        let total = stride(size)?.checked_mul(count);
+        let total = total.ok_or_else(|| {
+            Error::invalid(format!(
+                "{count} slots of {size} bytes are more than any machine has"
+            ))
+        })?;
+        Self::carve(memory.alloc(total)?, size)
+    }
+
+    /// Makes as many slots of `size` bytes as fit in a buffer, such as one from a pool.
+    pub fn carve(mut buffer: Buffer, size: usize) -> Result<Self> {
+        let stride = stride(size)?;
+        let count = buffer.len() / stride;
+        check_count(count)?;
+        let mut buffers = Vec::with_capacity(count);
+        for _ in 1..count {
+            let rest = buffer.split_off(stride)?;
+            buffers.push(std::mem::replace(&mut buffer, rest));
+        }
+        buffers.push(buffer);
+        Ok(Self { buffers, size })
+    }
+
+    /// Fits the slots to a channel and maps them. Returns how many pieces they make in all.
+    pub(super) fn prepare(&mut self, channel: &Channel, direction: Direction) -> Result<usize> {
+        let limits = channel.limits();
+        if limits.direction != direction || channel.pending() > 0 {
+            return Err(Error::invalid(
+                "a capture needs an idle channel from the card, and a playback one to the card",
+            ));
+        }
+        if limits.receives_packets() {
+            self.size = self.size.next_multiple_of(limits.length_multiple);
+        }
+        self.buffers
+            .iter_mut()
+            .map(|buffer| channel.prepare(buffer, self.size))
+            .sum()
+    }
+}
+
+fn stride(size: usize) -> Result<usize> {
+    let stride = size.checked_next_multiple_of(if size < 4096 { 256 } else { 4096 });
+    stride
+        .filter(|&stride| stride > 0)
+        .ok_or_else(|| Error::invalid(format!("a slot cannot have {size} bytes")))
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if (2..=MAX_SLOTS).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a ring has from 2 to {MAX_SLOTS} slots, not {count}"
+    )))
+}

@@ -1,0 +1,144 @@
+//! Memory-mapped designs, which keep frames in the card's memory and count them in a register.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use crate::{Register, Result, UserInterrupt};
+
+/// A 32-bit register that counts up, widened to 64 bits.
+pub(super) struct Counter {
+    register: Register,
+    last: u32,
+    total: u64,
+}
+
+impl Counter {
+    /// Counts from now, or from a restart of the register that is about to come.
+    pub(super) fn new(register: Register, restarts: bool) -> Result<Self> {
+        Ok(Self {
+            last: if restarts { 0 } else { register.read()? },
+            register,
+            total: 0,
+        })
+    }
+
+    pub(super) fn update(&mut self) -> Result<u64> {
+        let now = self.register.read()?;
+        let step = now.wrapping_sub(std::mem::replace(&mut self.last, now));
+        // A step of half the range or more is a step back: someone restarted the register.
+        self.total += u64::from(if step < 1 << 31 { step } else { now });
+        Ok(self.total)
+    }
+}
+
+/// How a memory-mapped design paces a ring.
+///
+/// In a capture, the design writes a frame to its own memory, counts it and interrupts; the ring
+/// fetches one slot's worth. In a playback, the design counts the frames that it has used up; the
+/// ring sends the next. Interrupts collapse, so they only wake the ring: the count decides.
+pub struct Trigger {
+    interrupt: UserInterrupt,
+    frames: Counter,
+    card_address: Box<dyn FnMut(u32) -> u64 + Send>,
+    acknowledge: Option<(Register, u32)>,
+    pub(super) held: u64,
+}
+
+impl Trigger {
+    /// `card_address` says where a frame lies, given what `frame_count` read before counting it.
+    pub fn new(
+        interrupt: UserInterrupt,
+        frame_count: Register,
+        card_address: impl FnMut(u32) -> u64 + Send + 'static,
+    ) -> Self {
+        let frames = Counter {
+            register: frame_count,
+            last: 0,
+            total: 0,
+        };
+        Self {
+            interrupt,
+            frames,
+            card_address: Box::new(card_address),
+            acknowledge: None,
+            held: 1,
+        }
+    }
+
+    /// Has the ring lower the interrupt by writing `value` to `register`.
+    #[must_use]
+    pub fn acknowledge(self, register: Register, value: u32) -> Self {
+        Self {
+            acknowledge: Some((register, value)),
+            ..self
+        }
+    }
+
+    /// Says how many whole frames the card holds, not counting one that its logic is working on:
+    /// 3 for four buffers used in turn. It is 1 unless set. A captured frame that was not fetched
+    /// in full while it was among the newest `frames` is lost, not delivered torn.
+    #[must_use]
+    pub fn holding(self, frames: u32) -> Self {
+        Self {
+            held: frames.max(1).into(),
+            ..self
+        }
+    }
+
+    pub(super) fn begin(&mut self, restarts: bool) -> Result<()> {
+        self.frames = Counter::new(self.frames.register.clone(), restarts)?;
+        Ok(())
+    }
+
+    /// The frames counted since the ring began.
+    pub(super) fn count(&mut self) -> Result<u64> {
+        let known = self.frames.total;
+        if self.frames.update()? == known || !self.lower()? {
+            return Ok(self.frames.total);
+        }
+        // The acknowledgement also covered any frame that came since the read.
+        self.frames.update()
+    }
+
+    /// Where a frame lies, numbered as [`count`](Self::count) numbers them.
+    pub(super) fn card_address(&mut self, frame: u64) -> u64 {
+        (self.card_address)(
+            self.frames
+                .last
+                .wrapping_add(frame.wrapping_sub(self.frames.total) as u32),
+        )
+    }
+
+    fn lower(&self) -> Result<bool> {
+        self.acknowledge
+            .as_ref()
+            .map_or(Ok(false), |(register, value)| {
+                register.write(*value).map(|()| true)
+            })
+    }
+
+    /// The caller must look at the count after this and before it sleeps.
+    pub(super) fn arm(&mut self) -> Result<()> {
+        // A line that stays raised would send no message for the next frame.
+        if self.interrupt.is_raised()? {
+            self.lower()?;
+        }
+        self.interrupt.arm()
+    }
+
+    pub(super) fn disarm(&mut self) -> Result<()> {
+        self.interrupt.disarm()
+    }
+
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.interrupt.as_fd()
+    }
+}
+
+impl fmt::Debug for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trigger")
+            .field("holding", &self.held)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! Triggered rings, on the design that keeps frames in the card's memory.
+
+use std::time::Duration;
+
+use pindma::ring::{OnFull, Options, Playback, Trigger};
+use pindma::sim::{Config, FaultKind, Profile};
+use pindma::{InterruptKind, WaitMode};
+
+use crate::support::*;
+
+const FRAME: usize = 200_003;
+const STRIDE: u64 = 16 << 20;
+const ACKNOWLEDGE: usize = 0x1028;
+
+fn triggered(rig: &Rig, period: Duration, limit: u32, base: u64) -> Options {
+    let mut options = rig.source_for_ring(FRAME, period, limit);
+    let (interrupt, count) = (
+        rig.xdma.user_interrupt(0).unwrap(),
+        rig.user.at(source::PRODUCED).unwrap(),
+    );
+    let trigger = Trigger::new(interrupt, count, move |frame| {
+        base + u64::from(frame % 4) * STRIDE
+    });
+    options.trigger = Some(
+        trigger
+            .acknowledge(rig.user.at(ACKNOWLEDGE).unwrap(), 1)
+            .holding(3),
+    );
+    options
+}
+
+#[test]
+fn each_trigger_brings_one_frame() {
+    for (kind, mode, service_thread) in [
+        (InterruptKind::MsiX, WaitMode::Interrupt, true),
+        (InterruptKind::Msi, WaitMode::Interrupt, false),
+        (InterruptKind::IntX, WaitMode::Interrupt, true),
+        (InterruptKind::MsiX, WaitMode::Poll, false),
+    ] {
+        let rig = Rig::with(Config::new(Profile::Camera), Bus::Scattered, |options| {
+            (options.interrupt, options.wait) = (Some(kind), patient(mode));
+        });
+        // Twice, so that the second ring meets a counter that is not zero.
+        for _ in 0..2 {
+            let mut options = triggered(&rig, Duration::ZERO, 0, 0);
+            options.service_thread = service_thread;
+            let mut ring = rig.capture(3, FRAME, options);
+            for number in 0..40 {
+                let slot = ring.next_slot().unwrap();
+                assert_eq!(
+                    (slot.sequence(), slot.len(), slot.is_oversize()),
+                    (number, FRAME, false)
+                );
+                assert!(is_packet(number, &slot), "{kind} {number}");
+            }
+            assert_eq!(ring.stop().unwrap().lost, 0);
+        }
+    }
+}
+
+#[test]
+fn frames_that_a_slow_reader_misses_are_all_accounted_for() {
+    for on_full in [OnFull::Block, OnFull::DropOldest, OnFull::Latest] {
+        let rig = Rig::new(Profile::Camera, Bus::Contiguous);
+        let mut options = triggered(&rig, Duration::from_millis(2), 100, 0);
+        options.on_full = on_full;
+        let mut ring = rig.capture(4, FRAME, options);
+        eventually("the camera is done", || {
+            rig.user.read(source::PRODUCED).unwrap() == 100
+        });
+        let (mut delivered, mut skipped, mut last) = (0, 0, 0);
+        while last < 99 {
+            let slot = ring.next_slot().unwrap();
+            assert!(is_packet(slot.sequence(), &slot));
+            (delivered, skipped, last) = (delivered + 1, skipped + slot.gap(), slot.sequence());
+        }
+        let stats = ring.stop().unwrap();
+        assert_eq!(
+            (delivered + skipped, skipped),
+            (100, stats.lost + stats.dropped),
+            "{stats:?}"
+        );
+        assert!(delivered <= 7, "{stats:?}");
+        assert_eq!(
+            (
+                stats.dropped == 0,
+                stats.starved > 0 || on_full != OnFull::Block
+            ),
+            (on_full == OnFull::Block, true)
+        );
+    }
+}
+
+#[test]
+fn a_frame_overwritten_during_its_fetch_is_lost_not_torn() {
+    let rig = Rig::new(Profile::Camera, Bus::Contiguous);
+    rig.board().inject(FaultKind::Stall.after(FRAME as u64 / 2));
+    let mut ring = rig.capture(4, FRAME, triggered(&rig, Duration::from_millis(5), 20, 0));
+    eventually("the camera is done", || {
+        rig.user.read(source::PRODUCED).unwrap() == 20
+    });
+    rig.board().clear();
+    for number in 17..20 {
+        let slot = ring.next_slot().unwrap();
+        assert!(slot.sequence() == number && is_packet(number, &slot));
+    }
+    assert_eq!(ring.stop().unwrap().lost, 17);
+}
+
+/// The camera's counter stands in for a display's: each count makes room for one more frame.
+#[test]
+fn a_triggered_playback_runs_no_further_ahead_than_the_card_holds() {
+    const BASE: u64 = 1 << 30;
+    let rig = Rig::new(Profile::Camera, Bus::Scattered);
+    let options = triggered(&rig, Duration::from_millis(1), 2, BASE);
+    let mut ring = Playback::start(rig.xdma.to_card(0).unwrap(), slots(8, FRAME), options).unwrap();
+    for number in 0..8 {
+        let mut slot = ring.next_slot().unwrap();
+        slot.copy_from_slice(&noise(number, FRAME));
+        ring.send(slot, FRAME).unwrap();
+    }
+    eventually("five frames are sent", || ring.stats().frames >= 5);
+    std::thread::sleep(Duration::from_millis(20));
+    assert_eq!(ring.stats().frames, 5);
+    for (place, number) in [4, 1, 2, 3].into_iter().enumerate() {
+        assert!(rig.card(BASE + place as u64 * STRIDE, FRAME) == noise(number, FRAME));
+    }
+}
