@@ -1,0 +1,30 @@
+//! The `pindma` command as a user runs it, against the real module.
+
+mod data;
+mod refusals;
+mod support;
+
+use pindma_guest_tests::{run, tests};
+
+fn main() {
+    run(tests![
+        data::list_and_info_find_the_board,
+        data::selftest_passes_however_it_waits,
+        data::faults_have_their_exit_codes,
+        data::a_large_odd_file_comes_back_identical,
+        data::selftest_keeps_to_the_named_memory,
+        data::addresses_are_physical_only_without_an_iommu,
+        data::registers_and_leds_keep_their_values,
+        data::sigkill_in_mid_transfer_leaves_nothing_pinned,
+        data::reset_frees_a_stuck_engine,
+        refusals::no_such_device,
+        refusals::a_range_past_the_card,
+        refusals::the_memlock_limit,
+        refusals::an_unconfined_device,
+        refusals::a_protected_output_file,
+        refusals::a_missing_node,
+        refusals::another_driver,
+        refusals::a_busy_device,
+        refusals::an_absent_module,
+    ])
+}

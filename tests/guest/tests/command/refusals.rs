@@ -1,0 +1,130 @@
+//! Each wrong set-up has its own message and exit code.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use pindma_guest_tests::{Board, Confinement, Outcome, command, need, write_text};
+
+use crate::support::{Ran, allow_unconfined, as_tester, endless_read, info, need_card, sh};
+
+pub fn no_such_device(board: &Board) -> Outcome {
+    for name in ["9", "/dev/pindma9", "7f:00.0", "left-slot", "/dev/null"] {
+        sh(board, &format!("pindma selftest -d {name}"))
+            .exits(4)
+            .complains("pindma list");
+    }
+    match Board::all().len() {
+        1 => sh(board, "pindma info").exits(0),
+        _ => sh(board, "pindma info").exits(2).complains("name the one"),
+    };
+    Ok(())
+}
+
+pub fn a_range_past_the_card(board: &Board) -> Outcome {
+    need_card(board)?;
+    let script = "echo old > kept; pindma read $D --card-addr 0x7fffffff --size 2 kept";
+    sh(board, script).exits(2).complains("0x80000000");
+    assert_eq!(sh(board, "cat kept; rm kept").text(), "old\n");
+    Ok(())
+}
+
+pub fn the_memlock_limit(board: &Board) -> Outcome {
+    need_card(board)?;
+    let _allowed = allow_unconfined();
+    let refused = as_tester(board, 1024, "pindma read $D --size 8M /dev/null");
+    refused
+        .exits(5)
+        .complains("is 1024 KiB")
+        .complains("ulimit -l");
+    as_tester(
+        board,
+        1024,
+        "pindma read $D --size 1M --buffer-size 64K /dev/null",
+    )
+    .exits(0);
+    Ok(())
+}
+
+pub fn an_unconfined_device(board: &Board) -> Outcome {
+    need(
+        board.confinement() != Confinement::Confined,
+        "needs a device that is not confined",
+    )?;
+    as_tester(board, 8192, "pindma selftest $D")
+        .exits(5)
+        .complains("CAP_SYS_RAWIO");
+    assert_eq!(
+        as_tester(board, 8192, "pindma info $D --json")
+            .exits(0)
+            .json()["permitted"],
+        false
+    );
+    Ok(())
+}
+
+pub fn a_protected_output_file(board: &Board) -> Outcome {
+    let script = "echo old > mine; chmod 444 mine; pindma read -d sim --size 4 mine";
+    as_tester(board, 8192, script)
+        .exits(5)
+        .complains("Permission denied");
+    assert_eq!(sh(board, "cat mine; rm mine").text(), "old\n");
+    // The file may be written, but its directory may not.
+    sh(
+        board,
+        "mkdir shut; echo older > shut/file; chmod 666 shut/file",
+    )
+    .exits(0);
+    as_tester(board, 8192, "pindma read -d sim --size 4 shut/file").exits(0);
+    assert_eq!(sh(board, "cat shut/file; rm -r shut").text(), "\0\0\0\0");
+    Ok(())
+}
+
+pub fn a_missing_node(board: &Board) -> Outcome {
+    fs::rename(board.node_path(), "/dev/hidden").unwrap();
+    let ran = sh(board, "pindma selftest $D");
+    fs::rename("/dev/hidden", board.node_path()).unwrap();
+    ran.exits(5).complains("container");
+    Ok(())
+}
+
+pub fn another_driver(board: &Board) -> Outcome {
+    const STUB: &str = "/sys/bus/pci/drivers/pci-stub";
+    need(fs::exists(STUB).unwrap(), "needs the module pci-stub")?;
+    board.unbind();
+    let unbound = sh(board, "pindma selftest $D");
+    write_text(board.pci_file("driver_override"), "pci-stub");
+    write_text(format!("{STUB}/bind"), &board.address);
+    let taken = sh(board, "pindma selftest $D");
+    write_text(format!("{STUB}/unbind"), &board.address);
+    write_text(board.pci_file("driver_override"), "\n");
+    board.bind();
+    unbound.exits(5).complains("not bound");
+    taken.exits(5).complains("bound to the driver pci-stub");
+    Ok(())
+}
+
+pub fn a_busy_device(board: &Board) -> Outcome {
+    need_card(board)?;
+    let owner = endless_read(board);
+    let (second, seen) = (sh(board, "pindma selftest $D"), info(board));
+    let user_register = sh(board, "pindma reg read $D 0:0");
+    let pid = owner.id();
+    kill(Pid::from_raw(pid as i32), Signal::SIGINT).unwrap();
+    let report = Ran(owner.wait_with_output().unwrap()).exits(130).json();
+    assert_eq!(report["error"], "interrupted");
+    second.exits(6).complains(&format!("process {pid} "));
+    user_register.exits(0);
+    assert_eq!(seen["owner_pid"], pid);
+    Ok(())
+}
+
+pub fn an_absent_module(board: &Board) -> Outcome {
+    let boards = Board::all();
+    command(&["rmmod", "pindma"]);
+    let ran = sh(board, "pindma selftest");
+    command(&["sh", "-c", "grep /pindma.ko /rig/load-modules | sh"]);
+    boards.iter().for_each(Board::await_node);
+    ran.exits(5).complains("module is not loaded");
+    Ok(())
+}

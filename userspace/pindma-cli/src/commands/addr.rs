@@ -1,0 +1,56 @@
+//! `pindma addr`.
+
+use clap::Args;
+use pindma::engine::Access;
+use pindma::sim::Profile;
+use pindma::{BusAddress, PhysicalAddress, Segment};
+use serde_json::json;
+
+use crate::options::Options;
+use crate::session::Session;
+use crate::units::{self, counted, show_size};
+use crate::{Report, Result};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The buffer's size
+    #[arg(long, value_parser = units::buffer_size)]
+    size: usize,
+}
+
+pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
+    let session = Session::open(options, Profile::Generic, report)?;
+    let (xdma, memory) = session.start(report)?;
+    let mut buffer = memory.alloc(arguments.size)?;
+    let bus = xdma.claim().map(&mut buffer, Access::Both)?;
+    report.set("bytes", arguments.size);
+    ranges(report, "bus", &bus, BusAddress::get);
+    match xdma.claim().physical_segments(&mut buffer) {
+        Ok(physical) => ranges(report, "physical", &physical, PhysicalAddress::get),
+        Err(error) => {
+            report.set("physical", ());
+            report.say(format!("physical: unknown ({error})"));
+        }
+    }
+    Ok(())
+}
+
+fn ranges<A: Copy>(
+    report: &mut Report,
+    space: &str,
+    segments: &[Segment<A>],
+    number: fn(A) -> u64,
+) {
+    report.say(format!(
+        "{space}: {}",
+        counted(segments.len() as u64, "range")
+    ));
+    let mut all = Vec::new();
+    for segment in segments {
+        let (address, size) = (number(segment.address), segment.len as u64);
+        report.say(format!("  {address:#014x}  {}", show_size(size)));
+        // As text, since many JSON readers round numbers above 2^53.
+        all.push(json!({"address": format!("{address:#x}"), "size": size}));
+    }
+    report.set(space, all);
+}

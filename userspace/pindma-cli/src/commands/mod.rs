@@ -1,0 +1,57 @@
+//! The subcommands.
+
+mod addr;
+mod copy;
+mod info;
+mod list;
+mod pipeline;
+mod registers;
+mod selftest;
+
+use clap::Subcommand;
+
+use crate::options::Options;
+use crate::{Report, Result};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the boards, and the PCI functions that look like FPGAs
+    List,
+    /// Describe one board: link, BARs, channels, IOMMU, owner
+    Info(info::Arguments),
+    /// Check data in both directions, interrupts and every kind of memory
+    Selftest(selftest::Arguments),
+    /// Copy card memory to a file
+    Read(copy::Arguments),
+    /// Copy a file to card memory
+    Write(copy::Arguments),
+    /// Allocate a buffer, map it, and print its addresses
+    Addr(addr::Arguments),
+    /// Read or write a register
+    #[command(subcommand)]
+    Reg(registers::Reg),
+    /// Wait for an interrupt from the user's logic
+    #[command(subcommand)]
+    Irq(registers::Irq),
+    /// Show or set the board's LEDs
+    Led(registers::Led),
+    /// Reset the PCI function, which may reset the FPGA's logic
+    Reset,
+}
+
+impl Command {
+    pub fn run(&self, options: &Options, report: &mut Report) -> Result<()> {
+        match self {
+            Self::List => list::run(report),
+            Self::Info(arguments) => info::run(arguments, options, report),
+            Self::Selftest(arguments) => selftest::run(arguments, options, report),
+            Self::Read(arguments) => copy::read(arguments, options, report),
+            Self::Write(arguments) => copy::write(arguments, options, report),
+            Self::Addr(arguments) => addr::run(arguments, options, report),
+            Self::Reg(command) => registers::reg(command, options, report),
+            Self::Irq(command) => registers::irq(command, options, report),
+            Self::Led(arguments) => registers::led(arguments, options, report),
+            Self::Reset => registers::reset(options, report),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Whether interrupts arrive. A plain wait cannot tell, as it also finds work that ended unannounced.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::poll::PollFlags;
+use pindma::Request;
+
+use super::lane::Route;
+use super::passed;
+use super::trip::Bench;
+use crate::report::Verdict;
+use crate::{Exit, Failure, Result, signals};
+
+/// Far more than an interrupt takes on the busiest machine.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Small enough for any loopback's FIFO, and a multiple of any core's width.
+const LEN: usize = 128;
+
+pub fn of_channels(bench: &mut Bench) -> Result<Verdict> {
+    let Some(kind) = bench.xdma.interrupt_kind() else {
+        return Ok(none_on_offer());
+    };
+    let len = bench.route.fixed_len().unwrap_or(LEN).next_multiple_of(LEN);
+    let request = match &bench.route {
+        Route::Card(scratch) => Request::at(scratch.start),
+        _ => Request::stream(),
+    };
+    for index in 0..bench.route.lanes(bench.xdma) {
+        let mut lane = bench.lane(index)?;
+        let _running = bench.route.restart(bench.session, index, len)?;
+        let mut arrived = Vec::new();
+        // Both are queued before either is awaited, since a loopback may hold nothing by itself.
+        for channel in lane.channels() {
+            channel.arm()?;
+            channel.submit(bench.memory.alloc(len)?, request.clone())?;
+        }
+        for channel in lane.channels() {
+            arrived.push(arrives(bench, channel)?);
+        }
+        lane.channels()
+            .try_for_each(|channel| channel.wait().map(drop))?;
+        if arrived.contains(&false) {
+            return Err(lost(&format!(
+                "channel {index} finished, but its {kind} interrupt never came"
+            )));
+        }
+    }
+    Ok(Verdict::Passed(kind.to_string()))
+}
+
+pub fn of_user_logic(bench: &mut Bench) -> Result<Verdict> {
+    let session = bench.session;
+    let Some(logic) = &session.board.user_interrupt else {
+        return Ok(Verdict::Skipped(
+            "the board file has no [user_interrupt] to raise".into(),
+        ));
+    };
+    if bench.xdma.interrupt_kind().is_none() {
+        return Ok(none_on_offer());
+    }
+    let line = logic.line.0 as usize;
+    let mut interrupt = bench.xdma.user_interrupt(line)?;
+    interrupt.arm()?;
+    session.write_registers(logic.raise.iter().copied())?;
+    let arrived = arrives(bench, &interrupt);
+    let raised = interrupt.is_raised();
+    session.write_registers(logic.acknowledge.iter().copied())?;
+    match (raised?, arrived?) {
+        (true, true) => Ok(passed()),
+        (true, false) => Err(lost(&format!(
+            "user interrupt {line} was raised, but never came"
+        ))),
+        (false, _) => Err(Failure::new(
+            Exit::Timeout,
+            format!(
+                "the writes under [user_interrupt] did not raise line {line}; check the board file"
+            ),
+        )),
+    }
+}
+
+fn arrives(bench: &Bench, armed: &impl AsFd) -> Result<bool> {
+    let patience = PATIENCE.min(bench.session.options.timeout);
+    signals::wait_for(armed.as_fd(), PollFlags::POLLIN, patience)
+}
+
+fn none_on_offer() -> Verdict {
+    Verdict::Skipped("the device or the machine offers none".into())
+}
+
+fn lost(what: &str) -> Failure {
+    let fix = "polling works, so use --wait poll, or try another --irq";
+    Failure::new(Exit::Timeout, format!("{what}; {fix}"))
+}

@@ -1,0 +1,204 @@
+//! The way by which a design lets data be checked, and a pair of channels on it.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use pindma::engine::Direction;
+use pindma::xdma::Xdma;
+use pindma::{Buffer, Channel, Request, Wait};
+
+use crate::board::{RunningSource, Sink, Source};
+use crate::session::Session;
+use crate::{Failure, Result};
+
+/// Room for two transfers of a page, with their guards.
+const LEAST_SCRATCH: u64 = 16 << 10;
+const PAGE: u64 = 4096;
+
+#[derive(Clone)]
+pub enum Route<'a> {
+    /// Into this card memory, and back.
+    Card(Range<u64>),
+    /// Out on one stream, and back on its partner.
+    Loopback,
+    /// In from a pattern source, and out to a sink that checks.
+    Source {
+        source: &'a Source,
+        sink: Option<&'a Sink>,
+    },
+}
+
+impl<'a> Route<'a> {
+    pub fn of(session: &'a Session, xdma: &Xdma) -> Result<Self> {
+        let board = &session.board;
+        if !xdma.layout().channels.iter().any(|channel| channel.stream) {
+            return Self::through_card(session);
+        }
+        let has_size =
+            |source: &Source| source.frame_size.is_some() || source.frame_size_register.is_some();
+        match &board.source {
+            _ if board.loopback.is_some() => Ok(Self::Loopback),
+            Some(source) if source.pattern && has_size(source) => Ok(Self::Source {
+                source,
+                sink: board.sink.as_ref(),
+            }),
+            _ => Err(Failure::setup(
+                "this design has streams, and their data cannot be checked without a board file \
+                 (--board) that has [loopback], or a [source] with pattern = true and a frame_size",
+            )),
+        }
+    }
+
+    fn through_card(session: &Session) -> Result<Self> {
+        let scratch = session.scratch().ok_or_else(|| {
+            Failure::setup(
+                "the test overwrites card memory, so name some that is free, with \
+                 --card-memory [START:]SIZE or a board file (--board)",
+            )
+        })?;
+        let start = scratch
+            .start
+            .checked_next_multiple_of(PAGE)
+            .unwrap_or(u64::MAX);
+        let pages = start..scratch.end / PAGE * PAGE;
+        if pages.end.saturating_sub(pages.start) < LEAST_SCRATCH {
+            return Err(Failure::usage(
+                "the test needs at least 16 KiB of card memory, in whole 4 KiB pages",
+            ));
+        }
+        Ok(Self::Card(pages))
+    }
+
+    pub fn sends(&self) -> bool {
+        !matches!(self, Self::Source { sink: None, .. })
+    }
+
+    /// How many pairs it takes to use every channel that can be checked.
+    pub fn lanes(&self, xdma: &Xdma) -> usize {
+        let (to_card, from_card) = (
+            count(xdma, Direction::ToCard),
+            count(xdma, Direction::FromCard),
+        );
+        match self {
+            Self::Card(_) => to_card.max(from_card),
+            Self::Source { sink: None, .. } => from_card,
+            _ => to_card.min(from_card),
+        }
+    }
+
+    /// Empties a loopback of what an earlier run left in it, and restarts a source and its sink
+    /// for frames of `len` bytes.
+    pub fn restart<'s>(
+        &self,
+        session: &'s Session,
+        lane: usize,
+        len: usize,
+    ) -> Result<Option<RunningSource<'s>>> {
+        if let (Self::Loopback, Some(loopback)) = (self, &session.board.loopback) {
+            let shift = lane * loopback.channel_stride.0 as usize;
+            session.write_registers(loopback.flush.iter().map(|write| write.shifted(shift)))?;
+        }
+        let Self::Source { source, sink } = self else {
+            return Ok(None);
+        };
+        sink.map(|sink| sink.restart(session, lane)).transpose()?;
+        let len = u32::try_from(len).map_err(|_| Failure::usage("a frame must be under 4 GiB"))?;
+        source.prepare(session, lane, len, Some(0))?;
+        source.run(session, lane).map(Some)
+    }
+
+    /// The length that the design's frames have, if it cannot be chosen.
+    pub fn fixed_len(&self) -> Option<usize> {
+        match self {
+            Self::Source { source, .. } if source.frame_size_register.is_none() => {
+                source.frame_size.map(|size| size.0 as usize)
+            }
+            _ => None,
+        }
+    }
+}
+
+fn count(xdma: &Xdma, direction: Direction) -> usize {
+    let channels = xdma.layout().channels.iter();
+    channels
+        .filter(|channel| channel.direction == direction)
+        .count()
+}
+
+pub struct Lane {
+    pub to_card: Option<Channel>,
+    pub from_card: Channel,
+}
+
+impl Lane {
+    /// Where one direction has fewer channels, its last serves the remaining lanes.
+    pub fn open(xdma: &Xdma, route: &Route, lane: usize, wait: &Wait) -> Result<Self> {
+        let index = |direction| lane.min(count(xdma, direction).saturating_sub(1));
+        let to_card = route
+            .sends()
+            .then(|| xdma.to_card(index(Direction::ToCard)));
+        let mut lane = Self {
+            to_card: to_card.transpose()?,
+            from_card: xdma.from_card(index(Direction::FromCard))?,
+        };
+        lane.channels()
+            .for_each(|channel| channel.set_wait(wait.clone()));
+        Ok(lane)
+    }
+
+    pub fn channels(&mut self) -> impl Iterator<Item = &mut Channel> {
+        self.to_card.iter_mut().chain([&mut self.from_card])
+    }
+
+    /// What both directions need addresses, and lengths, to be multiples of.
+    pub fn multiples(&mut self) -> (usize, usize) {
+        self.channels().fold((1, 1), |(address, length), channel| {
+            let limits = channel.limits();
+            (
+                address.max(limits.address_multiple),
+                length.max(limits.length_multiple),
+            )
+        })
+    }
+}
+
+/// Queues every buffer, waits for them all, and returns the time that took.
+pub fn move_all(
+    channel: &mut Channel,
+    buffers: &mut Vec<Buffer>,
+    requests: &[Request],
+    len: usize,
+) -> Result<Duration> {
+    let started = Instant::now();
+    for (buffer, request) in buffers.drain(..).zip(requests) {
+        channel.submit(buffer, request.clone())?;
+    }
+    while channel.pending() > 0 {
+        let done = channel.wait()?;
+        if done.bytes != len || !done.end_of_packet {
+            let more = if done.end_of_packet { "" } else { "more than " };
+            let problem = format!(
+                "a packet of {more}{} bytes came in place of one of {len}",
+                done.bytes
+            );
+            return Err(Failure::bad_data(problem));
+        }
+        buffers.push(done.buffer);
+    }
+    Ok(started.elapsed())
+}
+
+/// Runs the two directions at once.
+pub fn together<T: Send>(
+    send: impl FnOnce() -> Result<T> + Send,
+    receive: impl FnOnce() -> Result<Duration>,
+) -> Result<(T, Duration)> {
+    std::thread::scope(|scope| {
+        let sender = scope.spawn(send);
+        let received = receive();
+        let sent = sender
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok((sent?, received?))
+    })
+}

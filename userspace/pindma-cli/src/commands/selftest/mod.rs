@@ -1,0 +1,238 @@
+//! `pindma selftest`: which checks there are, and in what order.
+
+mod interrupts;
+mod lane;
+mod trip;
+
+use std::time::Instant;
+
+use clap::Args;
+use pindma::Memory;
+use pindma::sim::Profile;
+use serde_json::json;
+
+use crate::options::{MemoryKind, Options, WaitKind};
+use crate::report::{Check, Verdict};
+use crate::session::Session;
+use crate::units::{self, per_second, show_rate, show_size};
+use crate::{Exit, Report, Result, signals};
+use lane::Route;
+use trip::{Bench, Case, Layout};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The largest transfer. Twice as much is pinned
+    #[arg(long, default_value = "2M", value_parser = units::buffer_size)]
+    size: usize,
+    /// Repeat an earlier run's data [default: random]
+    #[arg(long, value_parser = units::word)]
+    seed: Option<u32>,
+}
+
+pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
+    let session = Session::open(options, Profile::Generic, report)?;
+    let (xdma, memory) = session.start(report)?;
+    let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..));
+    report.set("seed", seed);
+    let route = Route::of(&session, &xdma)?;
+    let mut suite = Suite {
+        bench: Bench::new(&session, &xdma, route, memory.clone(), seed)?,
+        report,
+        size: arguments.size,
+        stopped: false,
+    };
+    suite.waiting(options.wait);
+    suite.paths();
+    suite.memory_kinds(&memory, options.memory);
+    let bytes = suite.bench.bytes;
+    report.set("bytes", bytes);
+    let outcome = report.sum_up_checks();
+    signals::check().and(outcome)
+}
+
+struct Suite<'a, 'r> {
+    bench: Bench<'a>,
+    report: &'r mut Report,
+    size: usize,
+    /// After a failure that every later check would only repeat.
+    stopped: bool,
+}
+
+impl Suite<'_, '_> {
+    fn check(&mut self, name: &str, test: impl FnOnce(&mut Bench) -> Result<Verdict>) {
+        let started = Instant::now();
+        let verdict = if self.stopped {
+            Verdict::Skipped("not run after that failure".into())
+        } else {
+            signals::check()
+                .and_then(|()| test(&mut self.bench))
+                .unwrap_or_else(|failure| {
+                    self.stopped = failure.exit != Exit::BadData;
+                    Verdict::Failed(failure)
+                })
+        };
+        let (name, time) = (name.to_owned(), started.elapsed());
+        self.report.add_check(Check {
+            name,
+            verdict,
+            time,
+        });
+    }
+
+    fn trips(&mut self, name: &str, cases: impl IntoIterator<Item = Case>) {
+        self.check(name, |bench| {
+            cases
+                .into_iter()
+                .try_for_each(|case| bench.trip(&case).map(drop))?;
+            Ok(passed())
+        });
+    }
+
+    fn skip(&mut self, name: &str, reason: &str) {
+        self.check(name, |_| Ok(Verdict::Skipped(reason.into())));
+    }
+
+    /// Polling comes first, so that a lost interrupt is told apart from a dead engine.
+    fn waiting(&mut self, wanted: WaitKind) {
+        self.bench.wait = WaitKind::Poll;
+        self.trips("polling", [Case::of(4096)]);
+        if wanted == WaitKind::Poll {
+            self.skip("DMA interrupts", "--wait poll uses none");
+            return self.skip("user interrupt", "--wait poll uses none");
+        }
+        self.bench.wait = wanted;
+        self.check("DMA interrupts", interrupts::of_channels);
+        self.check("user interrupt", interrupts::of_user_logic);
+    }
+
+    fn paths(&mut self) {
+        let part = (self.size / 8).max(1);
+        let lanes = 0..self.bench.route.lanes(self.bench.xdma);
+        self.trips(
+            "every channel",
+            lanes.map(|lane| Case {
+                lane,
+                ..Case::of(part.min(65_537))
+            }),
+        );
+        self.trips(
+            "queued transfers",
+            [Case {
+                layout: Layout::Queued(8),
+                ..Case::of(part)
+            }],
+        );
+        self.trips(
+            "rewritten buffer",
+            [Case {
+                rounds: 4,
+                ..Case::of(part.min(8192))
+            }],
+        );
+        if self.bench.route.sends() {
+            self.trips(
+                "full duplex",
+                [Case {
+                    layout: Layout::Duplex,
+                    ..Case::of(self.size)
+                }],
+            );
+        } else {
+            self.skip(
+                "full duplex",
+                "the board file has no [sink], so nothing is sent",
+            );
+        }
+        match self.bench.route {
+            Route::Source { .. } => {
+                self.skip("random data", "the design knows only the test pattern")
+            }
+            _ => self.trips(
+                "random data",
+                [Case {
+                    random: true,
+                    ..Case::of(part)
+                }],
+            ),
+        }
+        if let Route::Card(_) = self.bench.route {
+            self.trips(
+                "card address lines",
+                [Case {
+                    layout: Layout::Spread,
+                    ..Case::of(1024)
+                }],
+            );
+        }
+    }
+
+    fn memory_kinds(&mut self, chosen: &Memory, asked: MemoryKind) {
+        let kinds = [
+            ("host", MemoryKind::Host),
+            ("cuda", MemoryKind::Cuda),
+            ("registered", MemoryKind::Registered),
+        ];
+        for (name, kind) in kinds {
+            let label = format!("{name} memory");
+            if asked != MemoryKind::Auto && asked != kind {
+                self.skip(&label, &format!("--memory {chosen} was given"));
+                continue;
+            }
+            match kind.open() {
+                Ok(memory) => self.memory_kind(&label, memory, name == chosen.to_string()),
+                Err(failure) => self.skip(&label, &failure.message),
+            }
+        }
+    }
+
+    fn memory_kind(&mut self, label: &str, memory: Memory, is_chosen: bool) {
+        let size = self.size;
+        self.check(&format!("{label}, sizes and alignments"), |bench| {
+            bench.use_memory(memory)?;
+            for offset in [0, 1, 256, 4095] {
+                for len in [1, 4097, 65_537] {
+                    bench.trip(&Case {
+                        offset,
+                        ..Case::of(len.min(size))
+                    })?;
+                }
+            }
+            Ok(Verdict::Passed(format!(
+                "checked by the {}",
+                bench.pattern.processor()
+            )))
+        });
+        let mut measured = None;
+        self.check(&format!("{label}, one large transfer"), |bench| {
+            let timing = measured.insert(bench.trip(&Case::of(size))?);
+            let ways = [("to", timing.to_card), ("from", timing.from_card)]
+                .into_iter()
+                .filter_map(|(way, time)| {
+                    let rate = show_rate(per_second(timing.bytes, time?));
+                    Some(format!("{way} the card in {:.1?} ({rate})", time?))
+                });
+            Ok(Verdict::Passed(format!(
+                "{} {}",
+                show_size(timing.bytes),
+                Vec::from_iter(ways).join(", ")
+            )))
+        });
+        let Some(timing) = measured.filter(|_| is_chosen) else {
+            return;
+        };
+        for (key, time) in [("to_card", timing.to_card), ("from_card", timing.from_card)] {
+            let figures = time.map(|time| {
+                json!({
+                    "bytes": timing.bytes,
+                    "dma_seconds": time.as_secs_f64(),
+                    "bytes_per_second": per_second(timing.bytes, time),
+                })
+            });
+            self.report.set(key, figures);
+        }
+    }
+}
+
+fn passed() -> Verdict {
+    Verdict::Passed(String::new())
+}

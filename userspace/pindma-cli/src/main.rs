@@ -1,0 +1,74 @@
+//! The `pindma` command. `docs/command.md` is its manual.
+
+#![expect(dead_code, reason = "board files have keys for `capture` already")]
+
+mod board;
+mod commands;
+mod failure;
+mod files;
+mod junit;
+mod options;
+mod pattern;
+mod report;
+mod session;
+mod signals;
+mod terminal;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use failure::{Exit, Failure, Result};
+use report::Report;
+
+const AFTER_HELP: &str = "\
+With no board at hand, try `pindma selftest -d sim`.
+
+Exit codes: 0 passed, 1 wrong or lost data, 2 usage, 3 threshold missed, 4 no such device, \
+5 set-up or permission, 6 busy, 7 timeout, 8 device lost, 130 interrupted.";
+
+/// Moves data between an FPGA board and host or CUDA memory, and tests the path.
+#[derive(Parser)]
+#[command(name = "pindma", version, after_help = AFTER_HELP, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    options: options::Options,
+}
+
+fn main() -> ExitCode {
+    let parsed = Cli::command().try_get_matches().and_then(|matches| {
+        let name = matches.subcommand_name().unwrap_or_default().to_owned();
+        Ok((name, Cli::from_arg_matches(&matches)?))
+    });
+    let (name, cli) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => return refuse(&error),
+    };
+    terminal::start_log(cli.options.verbose);
+    let mut report = Report::new(&name, cli.options.json);
+    let outcome = run(&cli, &mut report);
+    report.finish(outcome)
+}
+
+fn run(cli: &Cli, report: &mut Report) -> Result<()> {
+    signals::catch()?;
+    if let Some(path) = &cli.options.junit {
+        report.write_junit_to(path)?;
+    }
+    cli.command.run(&cli.options, report)
+}
+
+/// A script that asked for JSON gets it even when its arguments are wrong.
+fn refuse(error: &clap::Error) -> ExitCode {
+    let mut options = std::env::args_os().take_while(|word| word != "--");
+    if !error.use_stderr() || !options.any(|word| word == "--json") {
+        error.exit();
+    }
+    let text = error.to_string();
+    let paragraph = text.split("\n\n").next().unwrap_or_default();
+    let words: Vec<_> = paragraph.split_whitespace().skip(1).collect();
+    Report::new("", true).finish(Err(Failure::new(Exit::Usage, words.join(" "))))
+}

@@ -1,0 +1,129 @@
+//! The options that every command takes.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use pindma::{InterruptKind, Memory, Wait, WaitMode, cuda, sim};
+
+use crate::{Result, signals, units};
+
+const DEVICE: &str = "Device";
+const REPORT: &str = "Report";
+const EMULATED: &str = "Emulated board";
+
+#[derive(Args)]
+pub struct Options {
+    /// An index, node, stable name or PCI address; or sim, sim:picoevb, sim:k800, sim:generic,
+    /// sim:stream, sim:loopback, sim:camera [default: the machine's one board]
+    #[arg(short, long, global = true, help_heading = DEVICE)]
+    pub device: Option<String>,
+    /// A board file, which says what cannot be probed
+    #[arg(long, global = true, value_name = "FILE", help_heading = DEVICE)]
+    pub board: Option<PathBuf>,
+    /// The card memory that exists and may be overwritten
+    #[arg(long, global = true, value_name = "[START:]SIZE", value_parser = units::range, help_heading = DEVICE)]
+    pub card_memory: Option<Range<u64>>,
+    /// Where buffers come from; auto is cuda where there is a GPU
+    #[arg(long, global = true, value_name = "KIND", default_value = "auto", ignore_case = true, help_heading = DEVICE)]
+    pub memory: MemoryKind,
+    /// How to wait for the device
+    #[arg(long, global = true, value_name = "MODE", default_value = "hybrid", ignore_case = true, help_heading = DEVICE)]
+    pub wait: WaitKind,
+    /// The kind of interrupt [default: the best on offer]
+    #[arg(long, global = true, value_name = "KIND", ignore_case = true, help_heading = DEVICE)]
+    pub irq: Option<IrqKind>,
+    /// The longest that one wait for the device may take
+    #[arg(long, global = true, value_name = "TIME", default_value = "10s", value_parser = units::duration, help_heading = DEVICE)]
+    pub timeout: Duration,
+    /// Refuse an emulated device
+    #[arg(long, global = true, help_heading = DEVICE)]
+    pub require_hardware: bool,
+
+    /// Print one JSON object, on failure too
+    #[arg(long, global = true, help_heading = REPORT)]
+    pub json: bool,
+    /// Write a JUnit XML report
+    #[arg(long, global = true, value_name = "FILE", help_heading = REPORT)]
+    pub junit: Option<PathBuf>,
+    /// Print the library's debug messages
+    #[arg(short, long, global = true, help_heading = REPORT)]
+    pub verbose: bool,
+
+    /// Make it fail, at once or after some bytes: corrupt, stall, lost-irq, link-down...
+    #[arg(long, global = true, value_name = "NAME[@BYTES]", value_parser = fault, help_heading = EMULATED)]
+    pub fault: Vec<sim::Fault>,
+    /// Scatter memory over the bus page by page, as on a machine with no IOMMU
+    #[arg(long, global = true, help_heading = EMULATED)]
+    pub scattered: bool,
+    /// Limit its link to this rate
+    #[arg(long, global = true, value_name = "RATE", value_parser = units::rate, help_heading = EMULATED)]
+    pub link_rate: Option<u64>,
+}
+
+impl Options {
+    pub fn waiting(&self, kind: WaitKind) -> Wait {
+        let mode = match kind {
+            WaitKind::Poll => WaitMode::Poll,
+            WaitKind::Irq => WaitMode::Interrupt,
+            WaitKind::Hybrid => WaitMode::Hybrid,
+        };
+        Wait::new(mode)
+            .timeout(self.timeout)
+            .cancel_on(signals::flag())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum MemoryKind {
+    Auto,
+    Host,
+    Cuda,
+    Registered,
+}
+
+impl MemoryKind {
+    pub fn open(self) -> Result<Memory> {
+        Ok(match self {
+            Self::Auto => Memory::auto(),
+            Self::Host => Memory::Host,
+            Self::Cuda => Memory::Cuda(cuda::context(0)?),
+            Self::Registered => Memory::Registered(cuda::context(0)?),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum WaitKind {
+    Poll,
+    #[value(alias = "interrupt")]
+    Irq,
+    Hybrid,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum IrqKind {
+    #[value(alias = "msi-x")]
+    Msix,
+    Msi,
+    Intx,
+}
+
+impl From<IrqKind> for InterruptKind {
+    fn from(kind: IrqKind) -> Self {
+        match kind {
+            IrqKind::Msix => Self::MsiX,
+            IrqKind::Msi => Self::Msi,
+            IrqKind::Intx => Self::IntX,
+        }
+    }
+}
+
+fn fault(text: &str) -> Result<sim::Fault, String> {
+    let plain = match text.split_once('@') {
+        Some((name, after)) => format!("{name}@{}", units::bytes(after)?),
+        None => text.to_owned(),
+    };
+    plain.parse().map_err(|error| format!("{error}"))
+}

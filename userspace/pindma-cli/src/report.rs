@@ -1,0 +1,184 @@
+//! What a command found, told as text, JSON or JUnit.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::{Failure, Result, junit, terminal};
+
+pub enum Verdict {
+    /// With what was measured, if anything.
+    Passed(String),
+    Failed(Failure),
+    /// With the reason.
+    Skipped(String),
+}
+
+impl Verdict {
+    fn parts(&self) -> (&'static str, &str) {
+        match self {
+            Self::Passed(detail) => ("passed", detail),
+            Self::Failed(failure) => ("failed", &failure.message),
+            Self::Skipped(reason) => ("skipped", reason),
+        }
+    }
+}
+
+pub struct Check {
+    pub name: String,
+    pub verdict: Verdict,
+    pub time: Duration,
+}
+
+pub struct Report {
+    command: String,
+    json: bool,
+    junit: Option<File>,
+    stdout_has_data: bool,
+    fields: Map<String, Value>,
+    checks: Vec<Check>,
+    started: Instant,
+}
+
+impl Report {
+    pub fn new(command: &str, json: bool) -> Self {
+        let mut report = Self {
+            command: command.to_owned(),
+            json,
+            junit: None,
+            stdout_has_data: false,
+            fields: Map::new(),
+            checks: Vec::new(),
+            started: Instant::now(),
+        };
+        report.set("ok", false);
+        report.set("emulated", false);
+        report.set("command", command);
+        report.set("version", env!("CARGO_PKG_VERSION"));
+        report
+    }
+
+    /// Creates the file now, so that a long run does not end in a wrong path.
+    pub fn write_junit_to(&mut self, path: &Path) -> Result<()> {
+        let file = File::create(path)
+            .map_err(|error| Failure::io(format!("create {}", path.display()), error))?;
+        self.junit = Some(file);
+        Ok(())
+    }
+
+    /// Moves the text to standard error.
+    pub fn give_stdout_to_data(&mut self) -> Result<()> {
+        if self.json {
+            return Err(Failure::usage(
+                "--json and the data cannot both go to standard output; name a file for the data",
+            ));
+        }
+        self.stdout_has_data = true;
+        Ok(())
+    }
+
+    /// Sets a key of the JSON object.
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        let value = serde_json::to_value(value).unwrap_or_default();
+        self.fields.insert(key.to_owned(), value);
+    }
+
+    /// Prints a line for people. A reader that has gone away changes no verdict.
+    pub fn say(&self, line: impl Display) {
+        if self.stdout_has_data {
+            let _ = writeln!(io::stderr(), "{line}");
+        } else if !self.json {
+            let _ = writeln!(io::stdout(), "{line}");
+        }
+    }
+
+    pub fn add_check(&mut self, check: Check) {
+        let (result, detail) = check.verdict.parts();
+        let separator = if detail.is_empty() { "" } else { ": " };
+        self.say(format!("  {result:<8}{}{separator}{detail}", check.name));
+        self.checks.push(check);
+    }
+
+    /// Counts the checks. The first that failed is the command's failure.
+    pub fn sum_up_checks(&mut self) -> Result<()> {
+        let mut counts = Vec::new();
+        for result in ["passed", "failed", "skipped"] {
+            let alike = |check: &&Check| check.verdict.parts().0 == result;
+            let count = self.checks.iter().filter(alike).count();
+            self.set(result, count);
+            counts.push(format!("{count} {result}"));
+        }
+        self.say(counts.join(", "));
+        self.checks
+            .iter()
+            .try_for_each(|check| match &check.verdict {
+                Verdict::Failed(failure) => Err(failure.clone().during(&check.name)),
+                _ => Ok(()),
+            })
+    }
+
+    pub fn finish(mut self, mut outcome: Result<()>) -> ExitCode {
+        if let Some(file) = self.junit.take() {
+            let written = self.write_junit(file, &outcome);
+            outcome = outcome.and(written);
+        }
+        if self.json {
+            let printed = self.print_json(&outcome);
+            outcome = outcome.and(printed);
+        }
+        match outcome {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(failure) => {
+                terminal::complain(&failure);
+                ExitCode::from(failure.exit as u8)
+            }
+        }
+    }
+
+    /// The command itself is a test case too, unless a check has told of its failure already.
+    fn write_junit(&self, file: File, outcome: &Result<()>) -> Result<()> {
+        let failed = |check: &Check| matches!(check.verdict, Verdict::Failed(_));
+        let told = !self.checks.is_empty() && outcome.is_err() == self.checks.iter().any(failed);
+        let whole = (!told).then(|| Check {
+            name: self.command.clone(),
+            verdict: match outcome {
+                Ok(()) => Verdict::Passed(String::new()),
+                Err(failure) => Verdict::Failed(failure.clone()),
+            },
+            time: self.started.elapsed(),
+        });
+        let checks = self.checks.iter().chain(&whole);
+        junit::write(file, &self.command, &self.fields, checks)
+    }
+
+    fn print_json(&mut self, outcome: &Result<()>) -> Result<()> {
+        let failure = outcome.as_ref().err();
+        self.set("ok", failure.is_none());
+        self.set("exit_code", failure.map_or(0, |failure| failure.exit as u8));
+        if let Some(failure) = failure {
+            self.set("error", &failure.message);
+        }
+        if !self.checks.is_empty() {
+            let checks: Vec<_> = self.checks.iter().map(check_as_json).collect();
+            self.set("checks", checks);
+        }
+        let object = Value::Object(std::mem::take(&mut self.fields));
+        writeln!(io::stdout(), "{object:#}").map_err(|error| Failure::io("print the JSON", error))
+    }
+}
+
+fn check_as_json(check: &Check) -> Value {
+    let (result, detail) = check.verdict.parts();
+    json!({
+        "name": check.name,
+        "result": result,
+        "detail": detail,
+        "seconds": check.time.as_secs_f64(),
+    })
+}

@@ -1,0 +1,8 @@
+//! The command as a user runs it, against the emulated board in process.
+
+mod board_files;
+mod files;
+mod registers;
+mod reports;
+mod selftest;
+mod support;
