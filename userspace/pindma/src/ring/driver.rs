@@ -201,8 +201,7 @@ impl<P: Pump> Driver<P> {
         let outcome = self.set_enable(0).and(self.parts.channel.stop());
         self.pump.stopped();
         if let Some(cause) = cause {
-            self.parts
-                .publish(|state| drop(state.error.get_or_insert(cause)));
+            self.parts.exchange.fail(cause);
         }
         self.ended.insert(outcome).clone()
     }

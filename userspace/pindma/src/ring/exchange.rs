@@ -113,6 +113,11 @@ impl<Out, Back> Exchange<Out, Back> {
         result
     }
 
+    /// Tells the application why the ring has ended, unless it was told of an earlier cause.
+    pub(super) fn fail(&self, cause: Error) {
+        self.publish(|state| state.error = state.error.take().or(Some(cause)));
+    }
+
     /// Sleeps until the next `publish`, unless `done` holds already.
     pub(super) fn sleep_unless(
         &self,
@@ -145,7 +150,7 @@ impl<Out, Back> Exchange<Out, Back> {
         if let Err(error) = streams.try_for_each(|stream| fence.record(stream)) {
             // Nothing will tell when the GPU is done with it.
             std::mem::forget(item);
-            self.publish(|state| drop(state.error.get_or_insert(error.clone())));
+            self.fail(error.clone());
             return Err(error);
         }
         self.push(Returned {

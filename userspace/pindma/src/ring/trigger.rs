@@ -93,11 +93,11 @@ impl Trigger {
     /// The frames counted since the ring began.
     pub(super) fn count(&mut self) -> Result<u64> {
         let known = self.frames.total;
-        if self.frames.update()? == known || !self.lower()? {
-            return Ok(self.frames.total);
+        if self.frames.update()? != known {
+            // This may cover a frame that came since the read, which the next call counts.
+            self.lower()?;
         }
-        // The acknowledgement also covered any frame that came since the read.
-        self.frames.update()
+        Ok(self.frames.total)
     }
 
     /// Where a frame lies, numbered as [`count`](Self::count) numbers them.
@@ -109,12 +109,10 @@ impl Trigger {
         )
     }
 
-    fn lower(&self) -> Result<bool> {
+    fn lower(&self) -> Result<()> {
         self.acknowledge
             .as_ref()
-            .map_or(Ok(false), |(register, value)| {
-                register.write(*value).map(|()| true)
-            })
+            .map_or(Ok(()), |(register, value)| register.write(*value))
     }
 
     /// The caller must look at the count after this and before it sleeps.

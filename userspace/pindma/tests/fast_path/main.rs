@@ -1,0 +1,104 @@
+//! What a polled transfer costs in steady state, against the emulated board in process.
+
+#![cfg(feature = "sim")]
+
+mod cost;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use cost::{Cost, measure};
+use pindma::ring::{self, Capture, Slots};
+use pindma::sim::{Config, LocalHost, Profile};
+use pindma::xdma::{Options, Xdma};
+use pindma::{Device, Memory, Request, Wait, WaitMode};
+
+const ROUNDS: u64 = 20;
+
+/// Each test keeps two threads spinning.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+fn with_board(profile: Profile, mode: WaitMode, test: impl FnOnce(&Device, Xdma)) {
+    let _turn = ONE_AT_A_TIME.lock();
+    let (mut config, host) = (Config::new(profile), LocalHost::new());
+    // Hardware never sleeps; waking the model's thread would be a system call.
+    config.spin = Duration::from_secs(60);
+    host.set_scattered(true);
+    let device = Device::emulate(config, host).unwrap();
+    let mut options = Options::default();
+    options.wait = Wait::new(mode).timeout(Duration::from_secs(60));
+    test(&device, Xdma::new(&device, options).unwrap());
+}
+
+fn transfer_cost(device: &Device, mut channel: pindma::Channel, pieces: usize) -> Cost {
+    let mut buffer = Some(Memory::Host.alloc(pieces * 4096).unwrap());
+    let board = device.emulated_board().unwrap();
+    measure(
+        ROUNDS,
+        || board.counters(),
+        || {
+            buffer = Some(
+                channel
+                    .transfer(buffer.take().unwrap(), Request::at(0))
+                    .unwrap()
+                    .buffer,
+            );
+        },
+    )
+}
+
+#[test]
+fn a_polled_transfer_of_up_to_1023_pieces_costs_one_write() {
+    with_board(Profile::K800, WaitMode::Poll, |device, xdma| {
+        for pieces in [1, 2, 256, 1023] {
+            for channel in [xdma.to_card(0), xdma.from_card(0)] {
+                assert_eq!(
+                    transfer_cost(device, channel.unwrap(), pieces),
+                    Cost::only_writes(ROUNDS),
+                    "{pieces} pieces"
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn a_polled_capture_costs_at_most_one_write_for_each_slot() {
+    with_board(Profile::Stream, WaitMode::Poll, |device, xdma| {
+        // SAFETY: the emulated user BAR decodes everything and starts no DMA.
+        let user = unsafe { device.bar(0).unwrap().registers(0..0x2000) }.unwrap();
+        let mut options = ring::Options::default();
+        (options.service_thread, options.enable) = (false, Some(user.at(0x1004).unwrap()));
+        let slots = Slots::new(&Memory::Host, 8, 64 << 10).unwrap();
+        let mut ring = Capture::start(xdma.from_card(0).unwrap(), slots, options).unwrap();
+        let board = device.emulated_board().unwrap();
+        let cost = measure(100, || board.counters(), || drop(ring.next_slot().unwrap()));
+        assert_eq!(cost, Cost::only_writes(cost.register_writes.clamp(1, 100)));
+    });
+}
+
+/// Shows that each of the counts can be something other than zero.
+#[test]
+fn a_transfer_with_a_new_buffer_and_an_interrupt_costs_some_of_everything() {
+    with_board(Profile::K800, WaitMode::Interrupt, |device, xdma| {
+        let (mut channel, board) = (xdma.from_card(0).unwrap(), device.emulated_board().unwrap());
+        let cost = measure(
+            ROUNDS,
+            || board.counters(),
+            || {
+                channel.arm().unwrap();
+                channel
+                    .transfer(Memory::Host.alloc(1 << 20).unwrap(), Request::at(0))
+                    .unwrap();
+            },
+        );
+        let counts = [
+            cost.register_reads,
+            cost.register_writes,
+            cost.interrupts,
+            cost.system_calls,
+            cost.allocations,
+        ];
+        assert!(!counts.contains(&0), "{cost:?}");
+    });
+}
