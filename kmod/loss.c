@@ -25,7 +25,8 @@ void pindma_device_lose(struct pindma_device *device, enum pindma_loss why)
 
 	if (device->claim) {
 		pindma_irqs_signal_all(device->claim->irqs);
-		pindma_claim_end(device);
+		if (!pindma_claim_end(device))
+			pci_notice(device->pdev, "lost in mid-claim: all pages were released\n");
 	}
 }
 

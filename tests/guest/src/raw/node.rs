@@ -201,9 +201,17 @@ impl Node {
     }
 
     /// Maps the status page.
+    pub fn status_page(&self) -> nix::Result<StatusPage> {
+        let mapped = MmapOptions::new()
+            .len(page_size())
+            .map_raw_read_only(&self.0);
+        mapped.map(StatusPage).map_err(errno)
+    }
+
+    /// As [`Node::status_page`], which must succeed.
+    #[track_caller]
     pub fn status(&self) -> StatusPage {
-        let mut options = MmapOptions::new();
-        StatusPage(options.len(page_size()).map_raw_read_only(&self.0).unwrap())
+        self.status_page().unwrap()
     }
 }
 
