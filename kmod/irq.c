@@ -90,6 +90,19 @@ void pindma_irqs_signal_all(struct pindma_irqs *irqs)
 		pindma_eventfd_signal(irqs->eventfds[i]);
 }
 
+/*
+ * free_irq() zeroes a vector's message, and plain MSI often cannot be masked. A
+ * device that was still interrupting would then write to address 0.
+ */
+static void msi_silence(struct pci_dev *pdev)
+{
+	int at = pdev->msi_cap + PCI_MSI_FLAGS;
+	u16 control;
+
+	if (!pci_read_config_word(pdev, at, &control) && control != U16_MAX)
+		pci_write_config_word(pdev, at, control & ~PCI_MSI_FLAGS_ENABLE);
+}
+
 /* Undoes as much as was done. */
 void pindma_irqs_free(struct pindma_irqs *irqs)
 {
@@ -101,6 +114,8 @@ void pindma_irqs_free(struct pindma_irqs *irqs)
 		pindma_intx_mask(irqs);
 		free_irq(irqs->pdev->irq, irqs);
 	} else if (irqs->kind) {
+		if (irqs->kind == PINDMA_IRQ_MSI)
+			msi_silence(irqs->pdev);
 		for (i = 0; i < irqs->num_handlers; i++)
 			free_irq(pci_irq_vector(irqs->pdev, i), irqs->eventfds[i]);
 		pci_free_irq_vectors(irqs->pdev);

@@ -80,6 +80,8 @@ impl Engine {
         board.need_xdma()?;
         board.remote().inject(FaultKind::Slow).unwrap();
         let (engine, memory) = (Self::new(board), Memory::new(64 << 10));
+        // Ordinary pages, then, which the next allocation would get if they were freed.
+        memory.guard();
         engine.stream_into(&memory);
         Ok((engine, memory))
     }

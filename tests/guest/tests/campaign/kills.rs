@@ -29,6 +29,8 @@ fn run_on(cpus: &[usize]) {
 fn start_victim(board: &Board) -> (Child, Vec<u64>) {
     let mut child = Child::spawn(|parent| {
         let (engine, memory) = (Engine::new(board), Memory::pages(VICTIM_PAGES));
+        // Pages that pinning faults in would come from a pool that `take_over` never draws on.
+        memory.guard();
         let segments = engine.node.bus_segments(&memory);
         engine.start(TO_HOST, &segments, true);
         engine.await_progress();

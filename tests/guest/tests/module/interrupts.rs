@@ -164,7 +164,8 @@ fn interrupts_survive_an_own_reset(board: &Board) -> Outcome {
 
 fn a_closed_eventfd_and_a_storm_are_harmless(board: &Board) -> Outcome {
     board.need_xdma()?;
-    for kind in offered(&board.open().info()) {
+    // Repeated, to land a message in mid-teardown. An IOMMU reports one that goes astray.
+    for kind in offered(&board.open().info()).repeat(5) {
         let (engine, event) = (Engine::new(board), eventfd());
         engine.node.set_irqs(kind, 1, &[&event]).unwrap();
         board.remote().inject(FaultKind::IrqStorm).unwrap();
