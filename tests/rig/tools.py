@@ -13,6 +13,7 @@ SUITE = "trixie-backports"
 
 # What the packages' scripts would have linked.
 _ALTERNATIVES = {"awk": "mawk", "cc": "gcc"}
+_SHELL = ["bash", "dash", "coreutils", "diffutils", "findutils", "grep", "mawk", "sed", "perl"]
 _ENVIRONMENT = {"PATH": "/usr/bin:/usr/sbin", "LANG": "C", "LC_ALL": "C"}
 
 
@@ -59,17 +60,15 @@ def qemu() -> Toolbox:
 
 def kernel_compilers() -> Toolbox:
     """All that kbuild, sparse and checkpatch run, for every architecture."""
-    shell = ["bash", "dash", "coreutils", "diffutils", "findutils", "grep", "mawk", "sed", "perl"]
     build = ["make", "gcc", "libc6-dev", "kmod", "sparse", "libdw1t64", "libssl3t64"]
     compilers = [arch.gcc_package for arch in ARCHES.values()]
-    return _toolbox("kbuild", [*shell, *build, *compilers])
+    return _toolbox("kbuild", [*_SHELL, *build, *compilers])
 
 
 def kernel_builders() -> Toolbox:
     """All that the build of a whole native kernel runs."""
-    shell = ["bash", "dash", "coreutils", "diffutils", "findutils", "grep", "mawk", "sed", "perl"]
     build = ["make", "gcc", "libc6-dev", "libelf-dev", "bc", "bison", "flex", "gzip", "tar"]
-    return _toolbox("kernel-build", [*shell, *build])
+    return _toolbox("kernel-build", [*_SHELL, *build])
 
 
 def shellcheck() -> Toolbox:
