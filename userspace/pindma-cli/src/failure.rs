@@ -12,6 +12,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub enum Exit {
     BadData = 1,
     Usage = 2,
+    Threshold = 3,
     NoDevice = 4,
     Setup = 5,
     Busy = 6,

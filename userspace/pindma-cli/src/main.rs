@@ -1,7 +1,5 @@
 //! The `pindma` command. `docs/command.md` is its manual.
 
-#![expect(dead_code, reason = "board files have keys for `capture` already")]
-
 mod board;
 mod commands;
 mod failure;
@@ -23,7 +21,7 @@ use failure::{Exit, Failure, Result};
 use report::Report;
 
 const AFTER_HELP: &str = "\
-With no board at hand, try `pindma selftest -d sim`.
+With no board at hand, try `pindma capture -d sim --count 200 --verify`.
 
 Exit codes: 0 passed, 1 wrong or lost data, 2 usage, 3 threshold missed, 4 no such device, \
 5 set-up or permission, 6 busy, 7 timeout, 8 device lost, 130 interrupted.";

@@ -11,6 +11,7 @@ use pindma::cuda::cudarc::driver::{
 };
 use pindma::cuda::cudarc::nvrtc::Ptx;
 use pindma::cuda::{Lend, OnGpu};
+use pindma::ring::{EmptySlot, Slot};
 use pindma::{Buffer, Memory};
 
 use crate::Result;
@@ -43,6 +44,18 @@ pub trait Lendable: Lend + Deref<Target = [u8]> {
 }
 
 impl Lendable for Buffer {
+    fn lend(self, stream: &Arc<CudaStream>) -> pindma::Result<OnGpu<Self>> {
+        self.on_gpu(stream)
+    }
+}
+
+impl Lendable for Slot {
+    fn lend(self, stream: &Arc<CudaStream>) -> pindma::Result<OnGpu<Self>> {
+        self.on_gpu(stream)
+    }
+}
+
+impl Lendable for EmptySlot {
     fn lend(self, stream: &Arc<CudaStream>) -> pindma::Result<OnGpu<Self>> {
         self.on_gpu(stream)
     }

@@ -91,6 +91,55 @@ pub fn rate(text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("{text:?} is not a rate such as 2GB/s or 10Gbit/s"))
 }
 
+/// A whole number that is at least 1.
+pub fn count(text: &str) -> Result<u64, String> {
+    match integer(text)? {
+        0 => Err("it must be at least 1".into()),
+        count => Ok(count),
+    }
+}
+
+/// How fast frames come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    BytesPerSecond(u64),
+    FramesPerSecond(f64),
+    /// As fast as the other side takes them.
+    Unlimited,
+}
+
+impl Pace {
+    /// The time from one frame to the next.
+    pub fn period(self, frame_size: usize) -> Duration {
+        let seconds = match self {
+            Self::BytesPerSecond(rate) => frame_size as f64 / rate as f64,
+            Self::FramesPerSecond(rate) => 1.0 / rate,
+            Self::Unlimited => return Duration::ZERO,
+        };
+        let period = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        period.max(Duration::from_nanos(1))
+    }
+}
+
+/// A [`rate`], `60fps`, `60Hz` or `max`.
+pub fn pace(text: &str) -> Result<Pace, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    let units = [("fps", 1.0), ("khz", 1e3), ("hz", 1.0)];
+    let frames = units.iter().find_map(|(unit, scale)| {
+        Some(lower.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale)
+    });
+    let pace = match frames {
+        Some(frames) => {
+            (frames > 0.0 && frames.is_finite()).then_some(Pace::FramesPerSecond(frames))
+        }
+        None if lower == "max" => Some(Pace::Unlimited),
+        // A bare 60 could as well mean frames as bytes.
+        None if lower.parse::<u32>().is_ok() => None,
+        None => rate(text).ok().map(Pace::BytesPerSecond),
+    };
+    pace.ok_or_else(|| format!("{text:?} is not a rate such as 2GB/s, 60fps or max"))
+}
+
 /// Exact: in the largest binary unit that divides it.
 pub fn show_size(size: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
@@ -154,6 +203,20 @@ mod tests {
         }
         assert_eq!(rate("1MiB/s"), Ok(1 << 20));
         assert!(rate("0").is_err());
+    }
+
+    #[test]
+    fn paces() {
+        for text in ["2GB/s", "2000fps", "2000 Hz", "2kHz"] {
+            assert_eq!(
+                pace(text).unwrap().period(1_000_000),
+                Duration::from_micros(500),
+                "{text}"
+            );
+        }
+        for text in ["60", "0fps", "inf Hz"] {
+            assert!(pace(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -63,8 +63,7 @@ pub fn a_large_odd_file_comes_back_identical(board: &Board) -> Outcome {
     let script = "pindma write $D --card-addr 0x10001 in && pindma read $D --card-addr 0x10001 --size 67108867 out";
     as_tester(board, 8192, script).exits(0);
     assert!(fs::read("/tmp/out").unwrap() == data);
-    let piped =
-        "tail -c 5000000 in | pindma write $D - && pindma read $D --size 5MB - | cat; rm in out";
+    let piped = "tail -c 5000000 in | pindma write $D - >&2 && pindma read $D --size 5MB - | cat; rm in out";
     assert!(sh(board, piped).exits(0).0.stdout == data[data.len() - 5_000_000..]);
     Ok(())
 }

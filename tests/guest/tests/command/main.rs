@@ -2,6 +2,7 @@
 
 mod data;
 mod refusals;
+mod streams;
 mod support;
 
 use pindma_guest_tests::{run, tests};
@@ -17,6 +18,13 @@ fn main() {
         data::registers_and_leds_keep_their_values,
         data::sigkill_in_mid_transfer_leaves_nothing_pinned,
         data::reset_frees_a_stuck_engine,
+        streams::a_stream_is_captured_and_played_back,
+        streams::every_channel_captures_at_once,
+        streams::a_slow_reader_is_accounted_for,
+        streams::a_full_disk_keeps_what_was_written,
+        streams::the_default_ring_fits_the_memlock_limit,
+        streams::a_killed_capture_leaves_the_board_usable,
+        streams::camera_frames_arrive_whole,
         refusals::no_such_device,
         refusals::a_range_past_the_card,
         refusals::the_memlock_limit,

@@ -1,25 +1,30 @@
-//! Driving the source and the sink that a board file describes.
+//! Driving the source, the trigger and the sink that a board file describes.
 
 use std::time::{Duration, Instant};
 
+use pindma::xdma::Xdma;
+use pindma::{Register, ring};
+
+use super::tables::Trigger;
 use super::{RegisterAddress, RegisterWrite, Sink, Source};
 use crate::session::Session;
 use crate::{Failure, Result, signals};
 
-/// A source that has been started. Dropping it stops it.
-pub struct RunningSource<'a> {
-    session: &'a Session<'a>,
-    stop: Vec<RegisterWrite>,
-}
+/// The enable register of a source that has been started. Dropping it stops the source.
+pub struct RunningSource(Register);
 
 impl Source {
-    pub fn register_of(&self, channel: usize, register: RegisterAddress) -> RegisterAddress {
-        register.shifted(channel * self.channel_stride.0 as usize)
-    }
-
-    fn writes_for(&self, channel: usize, writes: &[RegisterWrite]) -> Vec<RegisterWrite> {
+    /// This channel's copy of a register, if the board file names one.
+    pub fn register(
+        &self,
+        session: &Session,
+        channel: usize,
+        address: Option<RegisterAddress>,
+    ) -> Result<Option<Register>> {
         let shift = channel * self.channel_stride.0 as usize;
-        writes.iter().map(|write| write.shifted(shift)).collect()
+        address
+            .map(|address| session.register(address.shifted(shift)))
+            .transpose()
     }
 
     /// Stops the source, which a killed run may have left going, and sets what can be set.
@@ -27,37 +32,59 @@ impl Source {
         &self,
         session: &Session,
         channel: usize,
-        size: u32,
+        size: usize,
         period_ns: Option<u32>,
     ) -> Result<()> {
-        let settings = [
-            (self.frame_size_register, Some(size)),
-            (self.period_register, period_ns),
-        ];
-        let mut writes = self.stop.clone();
-        for (register, value) in settings {
-            writes.extend(
-                register
-                    .zip(value)
-                    .map(|(register, value)| RegisterWrite { register, value }),
-            );
-        }
-        session.write_registers(self.writes_for(channel, &writes))
+        let size =
+            u32::try_from(size).map_err(|_| Failure::usage("a frame must be under 4 GiB"))?;
+        let write = |register: Option<RegisterAddress>, value: Option<u32>| {
+            Some(RegisterWrite {
+                register: register?,
+                value: value?,
+            })
+        };
+        let writes = write(self.enable, Some(0))
+            .into_iter()
+            .chain(self.setup.iter().copied())
+            .chain(write(self.frame_size_register, Some(size)))
+            .chain(write(self.period_register, period_ns));
+        let shift = channel * self.channel_stride.0 as usize;
+        session.write_registers(writes.map(|write| write.shifted(shift)))
     }
 
-    pub fn run<'a>(&self, session: &'a Session, channel: usize) -> Result<RunningSource<'a>> {
-        let stop = self.writes_for(channel, &self.stop);
-        let running = RunningSource { session, stop };
-        session.write_registers(self.writes_for(channel, &self.start))?;
-        Ok(running)
+    pub fn run(&self, session: &Session, channel: usize) -> Result<Option<RunningSource>> {
+        let enable = self.register(session, channel, self.enable)?;
+        enable.iter().try_for_each(|enable| enable.write(1))?;
+        Ok(enable.map(RunningSource))
     }
 }
 
-impl Drop for RunningSource<'_> {
+impl Drop for RunningSource {
     fn drop(&mut self) {
-        if let Err(failure) = self.session.write_registers(self.stop.drain(..)) {
-            log::debug!("cannot stop the source: {failure}");
+        if let Err(error) = self.0.write(0) {
+            log::debug!("cannot stop the source: {error}");
         }
+    }
+}
+
+impl Trigger {
+    pub fn open(&self, session: &Session, xdma: &Xdma, frame_size: usize) -> Result<ring::Trigger> {
+        let (first, stride, buffers) = (self.first_buffer.0, self.buffer_stride.0, self.buffers.0);
+        if frame_size as u64 > stride {
+            return Err(Failure::usage(format!(
+                "a frame of {frame_size} bytes does not fit the card's buffers of {stride}"
+            )));
+        }
+        let trigger = ring::Trigger::new(
+            xdma.user_interrupt(self.line.0 as usize)?,
+            session.register(self.frame_counter)?,
+            move |frame| first.saturating_add(u64::from(frame) % buffers * stride),
+        );
+        let acknowledge = session.register(self.acknowledge.register)?;
+        // The logic is always writing one of its buffers.
+        Ok(trigger
+            .acknowledge(acknowledge, self.acknowledge.value)
+            .holding(buffers as u32 - 1))
     }
 }
 

@@ -140,8 +140,9 @@ pub struct Source {
     /// Whether they hold the test pattern.
     pub pattern: bool,
     pub frame_size: Option<Word<1>>,
-    pub start: Vec<RegisterWrite>,
-    pub stop: Vec<RegisterWrite>,
+    /// 1 starts it, with its counters at zero, and 0 stops it.
+    pub enable: Option<RegisterAddress>,
+    pub setup: Vec<RegisterWrite>,
     pub frame_size_register: Option<RegisterAddress>,
     /// Nanoseconds between frames; 0 for as fast as the host takes them.
     pub period_register: Option<RegisterAddress>,

@@ -7,9 +7,11 @@ mod list;
 mod pipeline;
 mod registers;
 mod selftest;
+mod stream;
 
 use clap::Subcommand;
 
+use self::stream::{capture, play};
 use crate::options::Options;
 use crate::{Report, Result};
 
@@ -21,6 +23,10 @@ pub enum Command {
     Info(info::Arguments),
     /// Check data in both directions, interrupts and every kind of memory
     Selftest(selftest::Arguments),
+    /// Take frames from the card without pause, into a file, a pipe or nowhere
+    Capture(capture::Arguments),
+    /// Send a file or the test pattern to a stream without pause
+    Play(play::Arguments),
     /// Copy card memory to a file
     Read(copy::Arguments),
     /// Copy a file to card memory
@@ -45,6 +51,8 @@ impl Command {
             Self::List => list::run(report),
             Self::Info(arguments) => info::run(arguments, options, report),
             Self::Selftest(arguments) => selftest::run(arguments, options, report),
+            Self::Capture(arguments) => capture::run(arguments, options, report),
+            Self::Play(arguments) => play::run(arguments, options, report),
             Self::Read(arguments) => copy::read(arguments, options, report),
             Self::Write(arguments) => copy::write(arguments, options, report),
             Self::Addr(arguments) => addr::run(arguments, options, report),

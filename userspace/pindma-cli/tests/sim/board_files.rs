@@ -42,8 +42,8 @@ fn errors_name_the_line_and_the_key() {
             "line 3: leds.count: it must be at most 32",
         ),
         (
-            "format = 1\n[source]\nstart = ['0:4=1',\n'0:6=1']",
-            "source.start[1]: the offset",
+            "format = 1\n[source]\nsetup = ['0:4=1',\n'0:6=1']",
+            "source.setup[1]: the offset",
         ),
     ] {
         with_file(text, "info -d sim")
@@ -94,7 +94,7 @@ fn selftest_needs_to_be_told_what_is_safe() {
 #[test]
 fn a_source_of_one_frame_size_is_checked() {
     let text = "format = 1\n[source]\npattern = true\nframe_size = '64K'\nchannel_stride = 0x100\n\
-                start = ['0:0x1004=1']\nstop = ['0:0x1004=0']";
+                enable = '0:0x1004'";
     let report = with_file(text, "selftest -d sim:stream --json")
         .exits(0)
         .json();

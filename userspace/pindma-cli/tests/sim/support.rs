@@ -135,3 +135,10 @@ impl Ran {
         serde_json::from_slice(&self.0.stdout).unwrap()
     }
 }
+
+/// These frames of the test pattern, end to end.
+pub fn frames(numbers: std::ops::Range<u64>, len: usize) -> Vec<u8> {
+    let frame =
+        |number: u64| (0..).flat_map(move |index: u64| (number << 32 | index).to_le_bytes());
+    numbers.flat_map(|number| frame(number).take(len)).collect()
+}

@@ -88,12 +88,12 @@ impl<'a> Route<'a> {
 
     /// Empties a loopback of what an earlier run left in it, and restarts a source and its sink
     /// for frames of `len` bytes.
-    pub fn restart<'s>(
+    pub fn restart(
         &self,
-        session: &'s Session,
+        session: &Session,
         lane: usize,
         len: usize,
-    ) -> Result<Option<RunningSource<'s>>> {
+    ) -> Result<Option<RunningSource>> {
         if let (Self::Loopback, Some(loopback)) = (self, &session.board.loopback) {
             let shift = lane * loopback.channel_stride.0 as usize;
             session.write_registers(loopback.flush.iter().map(|write| write.shifted(shift)))?;
@@ -102,9 +102,8 @@ impl<'a> Route<'a> {
             return Ok(None);
         };
         sink.map(|sink| sink.restart(session, lane)).transpose()?;
-        let len = u32::try_from(len).map_err(|_| Failure::usage("a frame must be under 4 GiB"))?;
         source.prepare(session, lane, len, Some(0))?;
-        source.run(session, lane).map(Some)
+        source.run(session, lane)
     }
 
     /// The length that the design's frames have, if it cannot be chosen.

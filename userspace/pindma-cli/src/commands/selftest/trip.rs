@@ -244,7 +244,7 @@ impl<'a> Bench<'a> {
         let (len, count) = (trip.data.len(), trip.received.len());
         let requests = vec![Request::stream().range(trip.data.clone()); count];
         let _running = self.route.restart(self.session, case.lane, len)?;
-        if matches!(self.route, Route::Source { source, .. } if source.start.is_empty()) {
+        if matches!(self.route, Route::Source { source, .. } if source.enable.is_none()) {
             trip.skip_to_packet_start(&requests[0])?;
         }
         wipe(&mut trip.received);

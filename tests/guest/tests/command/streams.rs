@@ -1,0 +1,121 @@
+//! `capture` and `play`.
+
+use std::fs;
+
+use pindma_guest_tests::{Board, Outcome, eventually, need};
+
+use crate::support::{allow_unconfined, as_tester, info, sh, start};
+
+fn need_stream(board: &Board) -> Outcome {
+    need(
+        info(board)["board"] == "stream design",
+        "needs the board `stream`",
+    )
+}
+
+/// The number of each frame in a file, once every word has been checked.
+fn frame_numbers(path: &str, frame_size: usize) -> Vec<u64> {
+    let data = fs::read(path).unwrap();
+    fs::remove_file(path).unwrap();
+    let number = |frame: &[u8]| {
+        let words = frame
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_le_bytes(*word));
+        let first = words.clone().next().unwrap();
+        assert!(first as u32 == 0 && words.eq(first..first + frame.len() as u64 / 8));
+        first >> 32
+    };
+    data.chunks(frame_size).map(number).collect()
+}
+
+pub fn a_stream_is_captured_and_played_back(board: &Board) -> Outcome {
+    need_stream(board)?;
+    for wait in ["poll", "irq"] {
+        let ring = format!("$D --slot-size 256K --slots 8 --verify --wait {wait}");
+        sh(
+            board,
+            &format!("pindma capture {ring} --count 40 out && pindma play {ring} out"),
+        )
+        .exits(0);
+        assert_eq!(frame_numbers("/tmp/out", 256 << 10), Vec::from_iter(0..40));
+    }
+    Ok(())
+}
+
+pub fn every_channel_captures_at_once(board: &Board) -> Outcome {
+    need_stream(board)?;
+    let script =
+        "pindma capture $D --channel 0,1,2,3 --slot-size 64K --slots 4 --count 30 --verify --json";
+    assert_eq!(sh(board, script).exits(0).json()["frames"], 120);
+    Ok(())
+}
+
+pub fn a_slow_reader_is_accounted_for(board: &Board) -> Outcome {
+    need_stream(board)?;
+    let script = "mkfifo pipe; (dd bs=8 count=1 status=none; sleep 1; cat) <pipe >out & \
+                  pindma capture $D --slot-size 64K --slots 4 --rate 200fps --count 100 --verify --json pipe; \
+                  code=$?; wait; rm pipe; exit $code";
+    let report = sh(board, script).exits(1).json();
+    assert_eq!(
+        report["dropped"],
+        frame_numbers("/tmp/out", 64 << 10)[99] - 99
+    );
+    Ok(())
+}
+
+pub fn a_full_disk_keeps_what_was_written(board: &Board) -> Outcome {
+    need_stream(board)?;
+    let script = "mkdir small; mount -t tmpfs -o size=1M small small; \
+                  pindma capture $D --slot-size 64K --slots 4 small/out; \
+                  code=$?; cp small/out .; umount small; rmdir small; exit $code";
+    sh(board, script).exits(5).complains("No space left");
+    assert_eq!(frame_numbers("/tmp/out", 64 << 10), Vec::from_iter(0..16));
+    Ok(())
+}
+
+pub fn the_default_ring_fits_the_memlock_limit(board: &Board) -> Outcome {
+    need_stream(board)?;
+    let _allowed = allow_unconfined();
+    let ran = as_tester(board, 8192, "pindma capture $D --count 20 --verify --json");
+    assert_eq!(ran.exits(0).complains("memlock").json()["slots"], 7);
+    as_tester(board, 8192, "pindma capture $D --slots 16")
+        .exits(5)
+        .complains("ulimit -l");
+    Ok(())
+}
+
+pub fn a_killed_capture_leaves_the_board_usable(board: &Board) -> Outcome {
+    need_stream(board)?;
+    let moved = || board.remote().counters().unwrap().bytes_to_host;
+    let before = moved();
+    let mut capture = start(
+        board,
+        "exec pindma capture $D --slots 4 --rate 100fps --on-full latest",
+    );
+    eventually("data moves", || moved() > before + (2 << 20));
+    capture.kill().unwrap();
+    capture.wait().unwrap();
+    sh(board, "pindma capture $D --slots 4 --count 8 --verify").exits(0);
+    Ok(())
+}
+
+pub fn camera_frames_arrive_whole(board: &Board) -> Outcome {
+    need(
+        info(board)["board"] == "camera design",
+        "needs the board `camera`",
+    )?;
+    let report = sh(
+        board,
+        "pindma capture $D --rate max --slots 4 --count 4 --verify --json",
+    );
+    assert_eq!(report.exits(0).json()["bytes"], 4 * 3840 * 2160 * 2);
+    sh(
+        board,
+        "pindma capture $D --rate max --slot-size 64K --count 50 out",
+    )
+    .exits(0);
+    assert_eq!(frame_numbers("/tmp/out", 64 << 10), Vec::from_iter(0..50));
+    Ok(())
+}
