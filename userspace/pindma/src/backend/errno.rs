@@ -113,8 +113,7 @@ fn unconfined(confinement: Confinement) -> String {
 }
 
 fn busy(call: Call, info: &Info) -> String {
-    const RESET: &str =
-        "reset the device (as root, write 1 to its `reset` file in sysfs) or reload the FPGA";
+    const RESET: &str = "run `pindma reset`, or reload the FPGA";
     match (info.claimed, info.owner_pid, info.parked_bytes, call) {
         (true, Some(pid), ..) => {
             format!("process {pid} has claimed it; wait for that process, or end it")

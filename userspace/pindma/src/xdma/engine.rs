@@ -176,7 +176,7 @@ impl XdmaEngine {
                 return Ok(());
             }
             if waited > STOP_TIMEOUT {
-                let message = "the DMA engine did not stop, so its buffers stay with it; reset the device or reload the FPGA";
+                let message = "the DMA engine did not stop, so its buffers stay with it; reset the device (`pindma reset`) or reload the FPGA";
                 return Err(Error::new(ErrorKind::Busy, message));
             }
             if waited > Duration::from_micros(100) {

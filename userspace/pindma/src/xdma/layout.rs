@@ -188,6 +188,6 @@ fn core_bar(info: &Info) -> Result<u8> {
 }
 
 fn not_xdma(problem: String) -> Error {
-    let fix = "if the FPGA holds an XDMA design, name the core's BAR, and after reprogramming remove and rescan the device";
+    let fix = "if the FPGA holds an XDMA design, name the core's BAR (xdma_bar in a board file), and after reprogramming remove and rescan the device";
     Error::new(ErrorKind::Setup, format!("{problem}; {fix}"))
 }

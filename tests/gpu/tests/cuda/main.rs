@@ -1,0 +1,77 @@
+//! The crate with NVIDIA's real driver, against the emulated board (`gpu`).
+
+#[expect(dead_code, reason = "its main is not called")]
+#[path = "../../../../userspace/pindma/examples/camera.rs"]
+mod camera;
+mod memory;
+mod rings;
+#[expect(dead_code, reason = "its main is not called")]
+#[path = "../../../../userspace/pindma/examples/shared_buffer.rs"]
+mod shared_buffer;
+mod waiting;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use pindma_gpu_tests::{Gpu, Outcome, has_nvrtc};
+
+macro_rules! trials {
+    ($needs_nvrtc:expr => $($test:path),* $(,)?) => {
+        [$(trial(stringify!($test), $test, $needs_nvrtc)),*]
+    };
+}
+
+fn trial(name: &str, test: fn(&Gpu) -> Outcome, needs_nvrtc: bool) -> Trial {
+    Trial::ignorable_test(name, move || {
+        if needs_nvrtc && !has_nvrtc() {
+            return Ok(Completion::ignored_with("NVRTC is not installed"));
+        }
+        test(&Gpu::primary()?)?;
+        Ok(Completion::Completed)
+    })
+}
+
+fn the_camera_example_finds_the_brightest_pixel(_: &Gpu) -> Outcome {
+    // The low half of the pattern's word index takes every value.
+    assert_eq!(camera::run().map_err(|error| error.to_string())?, 0xffff);
+    Ok(())
+}
+
+fn the_shared_buffer_example_does_each_band_once(_: &Gpu) -> Outcome {
+    let image = shared_buffer::run().map_err(|error| error.to_string())?;
+    assert!(
+        image[..]
+            == [100, 101, 102, 103]
+                .map(|value| vec![value; shared_buffer::BAND])
+                .concat()
+    );
+    Ok(())
+}
+
+fn main() {
+    let plain = trials![false =>
+        memory::default_host_alloc_works_both_ways_and_pins,
+        memory::portable_host_alloc_works_both_ways_and_pins,
+        memory::mapped_host_alloc_works_both_ways_and_pins,
+        memory::the_crates_own_memory_works_both_ways_and_pins,
+        memory::the_gpu_finds_a_corrupted_byte,
+        memory::device_and_managed_pointers_are_explained,
+        memory::ordinary_pages_are_refused_by_the_gpu,
+        memory::one_buffer_is_usable_from_two_contexts,
+        rings::captured_slots_are_checked_in_place,
+        rings::a_slot_is_copied_to_device_memory,
+        rings::playback_sends_what_kernels_wrote,
+        waiting::scattered_slots_are_refused,
+    ];
+    let compiled = trials![true =>
+        rings::a_released_slot_is_not_reused_before_its_streams_are_done,
+        rings::playback_waits_for_the_gpu_and_keeps_its_order,
+        waiting::kernels_queued_beforehand_see_each_slot_whole,
+        waiting::stopping_frees_the_waiters_and_marks_their_slots,
+        waiting::a_silent_source_frees_the_waiters_at_the_deadline,
+        the_camera_example_finds_the_brightest_pixel,
+        the_shared_buffer_example_does_each_band_once,
+    ];
+    let mut arguments = Arguments::from_args();
+    // A stream that one test holds back would hold up another's allocations.
+    arguments.test_threads = Some(1);
+    libtest_mimic::run(&arguments, plain.into_iter().chain(compiled).collect()).exit()
+}

@@ -1,0 +1,80 @@
+//! CUDA memory on the real module. Run with `LD_LIBRARY_PATH=/opt/libcuda-double`.
+
+use std::sync::Arc;
+
+use pindma::cuda::cudarc::driver::{CudaContext, DevicePtr};
+use pindma::ring::{Capture, Slots};
+use pindma::{Buffer, ErrorKind, Memory, Pool};
+use pindma_guest_tests::*;
+
+use crate::rings::{source, stream_board};
+use crate::support::*;
+
+pub const TESTS: &[Test] = tests![
+    every_kind_of_cuda_memory_is_pinned_and_moved,
+    device_memory_is_explained,
+    captured_slots_reach_the_gpu,
+];
+
+fn context() -> Result<Arc<CudaContext>, Skip> {
+    pindma::cuda::context(0).map_err(|_| Skip("the libcuda double is not on the library path"))
+}
+
+fn every_kind_of_cuda_memory_is_pinned_and_moved(board: &Board) -> Outcome {
+    let (context, xdma) = (context()?, open(board));
+    let stream = context.default_stream();
+    let pool = Pool::new(Memory::Cuda(context.clone()), 1 << 20);
+    let buffers = [
+        Memory::Cuda(context.clone()).alloc(300_001),
+        Memory::Registered(context).alloc(300_001),
+        pool.alloc(300_001),
+    ];
+    for (number, buffer) in (1..).zip(buffers) {
+        let lent = round_trip(&xdma, buffer.unwrap(), number)
+            .on_gpu(&stream)
+            .unwrap();
+        let mut copy = stream.alloc_zeros::<u8>(300_001).unwrap();
+        lent.copy_to_device(&mut copy).unwrap();
+        assert!(holds(&stream.clone_dtoh(&copy).unwrap(), number));
+    }
+    assert_eq!(
+        host(4096).on_gpu(&stream).unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+    Ok(())
+}
+
+fn device_memory_is_explained(_: &Board) -> Outcome {
+    let stream = context()?.default_stream();
+    let memory = stream.alloc_zeros::<u8>(4096).unwrap();
+    // SAFETY: it is refused, so no buffer comes to exist.
+    let error =
+        unsafe { Buffer::from_raw(memory.device_ptr(&stream).0 as *mut u8, 4096) }.unwrap_err();
+    assert!(
+        ["cudaMalloc", "cudaHostAlloc"]
+            .iter()
+            .all(|words| error.to_string().contains(words)),
+        "{error}"
+    );
+    Ok(())
+}
+
+fn captured_slots_reach_the_gpu(_: &Board) -> Outcome {
+    let (context, xdma) = (context()?, open(&stream_board()?));
+    let stream = context.new_stream().unwrap();
+    let slots = Slots::new(&Memory::Cuda(context), 4, 32 << 10).unwrap();
+    let mut ring = Capture::start(
+        xdma.from_card(0).unwrap(),
+        slots,
+        source(&xdma, 32 << 10, 0, 0).1,
+    )
+    .unwrap();
+    let mut copy = stream.alloc_zeros::<u8>(32 << 10).unwrap();
+    for number in 0..20 {
+        let frame = ring.next_slot().unwrap().on_gpu(&stream).unwrap();
+        frame.copy_to_device(&mut copy).unwrap();
+        frame.release_after(&stream).unwrap();
+        assert!(holds(&stream.clone_dtoh(&copy).unwrap(), number));
+    }
+    Ok(())
+}

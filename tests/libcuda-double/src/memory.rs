@@ -1,0 +1,104 @@
+//! Allocations, and copies between them.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_uint};
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::Mutex;
+
+use crate::{Handle, ILLEGAL_ADDRESS, INVALID_VALUE, OUT_OF_MEMORY, Out, SUCCESS, export};
+
+/// Set in every device address. No process has memory there.
+const DEVICE_BIT: usize = 1 << 53;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Host,
+    Registered,
+    Device,
+}
+
+/// Each allocation's length and kind, by its host address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, (usize, Kind)>> = Mutex::new(BTreeMap::new());
+
+fn kind_at(address: usize, len: usize) -> Option<Kind> {
+    let allocations = ALLOCATIONS.lock().unwrap();
+    let (&start, &(size, kind)) = allocations.range(..=address).next_back()?;
+    (address + len <= start + size).then_some(kind)
+}
+
+/// Runs `work` on the bytes at a device address, if they all lie in one allocation.
+pub(crate) fn with_device_bytes(address: usize, len: usize, work: impl FnOnce(&mut [u8])) -> c_int {
+    let host = address ^ DEVICE_BIT;
+    if kind_at(host, len).is_none() {
+        return ILLEGAL_ADDRESS;
+    }
+    // SAFETY: the bytes are allocated, and the caller has lent them to the GPU.
+    work(unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(host), len) });
+    SUCCESS
+}
+
+fn allocate(result: Out<usize>, len: usize, kind: Kind) -> c_int {
+    let (protection, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_SHARED | libc::MAP_ANONYMOUS,
+    );
+    // SAFETY: a new mapping disturbs nothing.
+    let start = unsafe { libc::mmap(null_mut(), len, protection, flags, -1, 0) };
+    if start == libc::MAP_FAILED {
+        return OUT_OF_MEMORY;
+    }
+    ALLOCATIONS
+        .lock()
+        .unwrap()
+        .insert(start.expose_provenance(), (len, kind));
+    result.set(start.addr() | if kind == Kind::Device { DEVICE_BIT } else { 0 })
+}
+
+fn free(start: usize, kind: Kind) -> c_int {
+    match ALLOCATIONS.lock().unwrap().remove(&start) {
+        Some((_, Kind::Registered)) if kind == Kind::Registered => SUCCESS,
+        // SAFETY: `allocate` made this mapping, and its owner is done with it.
+        Some((len, found)) if found == kind => unsafe {
+            libc::munmap(with_exposed_provenance_mut(start), len)
+        },
+        _ => INVALID_VALUE,
+    }
+}
+
+export! {
+    fn cuMemHostAlloc(result: Out<usize>, len: usize, _: c_uint) { allocate(result, len, Kind::Host) }
+    fn cuMemFreeHost(start: usize) { free(start, Kind::Host) }
+    fn cuMemAlloc_v2(result: Out<usize>, len: usize) { allocate(result, len, Kind::Device) }
+    fn cuMemFree_v2(start: usize) { free(start ^ DEVICE_BIT, Kind::Device) }
+    fn cuMemHostRegister_v2(start: usize, len: usize, _: c_uint) {
+        ALLOCATIONS.lock().unwrap().insert(start, (len, Kind::Registered));
+        SUCCESS
+    }
+    fn cuMemHostUnregister(start: usize) { free(start, Kind::Registered) }
+    fn cuMemHostGetDevicePointer_v2(result: Out<usize>, start: usize, _: c_uint) {
+        kind_at(start, 1).map_or(INVALID_VALUE, |_| result.set(start | DEVICE_BIT))
+    }
+
+    fn cuPointerGetAttributes(count: c_uint, names: *const c_int, results: *const Out<c_uint>, address: usize) {
+        const MEMORY_TYPE: c_int = 2;
+        let memory_type = kind_at(address & !DEVICE_BIT, 1).map_or(0, |kind| if kind == Kind::Device { 2 } else { 1 });
+        for index in 0..count as usize {
+            // SAFETY: both arrays have `count` entries.
+            let (name, result) = unsafe { (names.add(index).read(), results.add(index).read()) };
+            result.set(if name == MEMORY_TYPE { memory_type } else { 0 });
+        }
+        SUCCESS
+    }
+
+    fn cuMemsetD8Async(target: usize, value: u8, len: usize, _: Handle) {
+        with_device_bytes(target, len, |bytes| bytes.fill(value))
+    }
+    fn cuMemcpyHtoDAsync_v2(target: usize, source: *const u8, len: usize, _: Handle) {
+        // SAFETY: the caller has `len` bytes at `source`.
+        with_device_bytes(target, len, |bytes| unsafe { source.copy_to(bytes.as_mut_ptr(), len) })
+    }
+    fn cuMemcpyDtoHAsync_v2(target: *mut u8, source: usize, len: usize, _: Handle) {
+        // SAFETY: the caller has room for `len` bytes at `target`.
+        with_device_bytes(source, len, |bytes| unsafe { target.copy_from(bytes.as_ptr(), len) })
+    }
+}
