@@ -1,9 +1,10 @@
 //! Death, forks, second openers and a device that goes away.
 
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use pindma::xdma::Xdma;
-use pindma::{Device, ErrorKind, Request, WaitMode};
+use pindma::{Device, ErrorKind, Request, TransferError, WaitMode};
 use pindma_guest_tests::*;
 use pindma_sim::FaultKind;
 
@@ -20,23 +21,33 @@ pub const TESTS: &[Test] = tests![
     a_dead_link_loses_the_device_and_reopening_works,
 ];
 
-/// A transfer that is under way and far from done.
-fn start_slow_transfer(board: &Board, xdma: &Xdma) -> pindma::Channel {
+/// Keeps slow transfers going on a thread until one fails. Returns once data moves.
+fn stream_slowly(board: &Board, xdma: &Xdma) -> JoinHandle<(TransferError, Instant)> {
     let (remote, mut channel) = (board.remote(), xdma.from_card(0).unwrap());
     remote.inject(FaultKind::Slow).unwrap();
     let before = remote.counters().unwrap().bytes_to_host;
-    for _ in 0..400 {
-        channel.submit(host(64 << 10), Request::at(0)).unwrap();
-    }
+    let thread = std::thread::spawn(move || {
+        channel.submit(host(4 << 20), Request::at(0)).unwrap();
+        let mut spare = host(4 << 20);
+        loop {
+            match channel
+                .submit(spare, Request::at(0))
+                .and_then(|()| channel.wait())
+            {
+                Ok(done) => spare = done.buffer,
+                Err(failure) => return (failure, Instant::now()),
+            }
+        }
+    });
     eventually("data moves", || {
         remote.counters().unwrap().bytes_to_host > before
     });
-    channel
+    thread
 }
 
 fn sigkill_in_mid_transfer_leaves_nothing_pinned(board: &Board) -> Outcome {
-    let child = Child::holding(|| start_slow_transfer(board, &open(board)));
-    assert!(board.number("pinned_bytes") > 25 << 20);
+    let child = Child::holding(|| stream_slowly(board, &open(board)));
+    assert!(board.number("pinned_bytes") > 4 << 20);
     child.kill();
     assert_eq!(
         (
@@ -87,15 +98,15 @@ fn a_second_opener_is_told_who_has_the_device(board: &Board) -> Outcome {
 
 fn an_engine_that_will_not_stop_is_parked_until_a_reset(board: &Board) -> Outcome {
     in_child(|| {
-        let mut channel = start_slow_transfer(board, &open(board));
-        board.remote().inject(FaultKind::Stuck).unwrap();
-        assert_eq!(channel.stop().unwrap_err().kind(), ErrorKind::Busy);
-        let kept = std::iter::from_fn(|| channel.poll()).filter(|outcome| {
-            outcome
-                .as_ref()
-                .is_err_and(|failure| failure.buffer.is_none())
+        let (mut channel, remote) = (open(board).from_card(0).unwrap(), board.remote());
+        let before = remote.counters().unwrap().bytes_to_host;
+        remote.inject(FaultKind::Stuck.after(100)).unwrap();
+        channel.submit(host(1 << 20), Request::at(0)).unwrap();
+        eventually("data moves", || {
+            remote.counters().unwrap().bytes_to_host > before
         });
-        assert!(kept.count() > 0);
+        assert_eq!(channel.stop().unwrap_err().kind(), ErrorKind::Busy);
+        assert!(channel.wait().unwrap_err().buffer.is_none());
     });
     let error = Xdma::open(&board.address).unwrap_err();
     assert!(
@@ -110,27 +121,17 @@ fn an_engine_that_will_not_stop_is_parked_until_a_reset(board: &Board) -> Outcom
 
 fn survive(board: &Board, lose: impl FnOnce(), restore: impl FnOnce()) -> Outcome {
     let xdma = open_with(board, WaitMode::Interrupt, |_| {});
-    let mut channel = start_slow_transfer(board, &xdma);
-    let (failure, noticed_after) = std::thread::scope(|scope| {
-        let waiter = scope.spawn(|| {
-            (
-                std::iter::repeat_with(|| channel.wait())
-                    .find_map(Result::err)
-                    .unwrap(),
-                Instant::now(),
-            )
-        });
-        lose();
-        let lost_at = Instant::now();
-        let (failure, noticed_at) = waiter.join().unwrap();
-        (failure, noticed_at.saturating_duration_since(lost_at))
-    });
+    let waiter = stream_slowly(board, &xdma);
+    lose();
+    let lost_at = Instant::now();
+    let (failure, ended_at) = waiter.join().unwrap();
+    let noticed_after = ended_at.saturating_duration_since(lost_at);
     assert_eq!(failure.error.kind(), ErrorKind::DeviceLost, "{failure}");
     // Far less than the wait's own deadline, and yet more than any load can explain.
     assert!(noticed_after < Duration::from_secs(10));
     println!("(noticed after {noticed_after:.0?}) ");
     assert_eq!(xdma.to_card(0).unwrap_err().kind(), ErrorKind::DeviceLost);
-    drop((channel, xdma));
+    drop(xdma);
     restore();
     eventually("the device is back", || Xdma::open(&board.address).is_ok());
     board.remote().clear().unwrap();

@@ -170,7 +170,7 @@ impl<P: Pump> Driver<P> {
         let watched = [
             Some(channel.as_fd()),
             Some(exchange.waker()),
-            trigger.as_ref().map(Trigger::descriptor),
+            trigger.as_ref().and_then(Trigger::descriptor),
         ];
         if !sleep_on(watched, limit) {
             channel.check_for_missed_interrupt();

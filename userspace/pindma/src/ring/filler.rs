@@ -120,7 +120,7 @@ impl Filler {
         Ok(())
     }
 
-    /// Returns whether any frame was started or given up.
+    /// Returns whether any frame was started, given up or acknowledged.
     fn fetch_frames(&mut self, parts: &mut Parts<Self>) -> Result<bool> {
         let Some(trigger) = &mut parts.trigger else {
             return Ok(false);
@@ -148,7 +148,8 @@ impl Filler {
         if !std::mem::replace(&mut self.starving, self.next < count) && self.starving {
             parts.exchange.state().stats.starved += 1;
         }
-        Ok(self.next > first)
+        let fetched_all = self.fetching.is_empty() && !self.starving;
+        Ok(fetched_all && trigger.catch_up()? || self.next > first)
     }
 }
 

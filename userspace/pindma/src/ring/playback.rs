@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::driver::{Parts, Pump};
 use super::exchange::Exchange;
 use super::handle::Handle;
-use super::{Options, Slots, Stats};
+use super::{Options, Slots, Stats, Trigger};
 use crate::engine::Direction;
 use crate::{Buffer, Channel, Error, Request, Result};
 
@@ -256,6 +256,10 @@ impl Pump for Sender {
         while self.pass_on_oldest(parts)? {
             moved = true;
         }
+        moved |= parts
+            .trigger
+            .as_mut()
+            .map_or(Ok(false), Trigger::catch_up)?;
         Ok(parts.channel.flush() || moved)
     }
 

@@ -41,6 +41,9 @@ pub struct Trigger {
     frames: Counter,
     card_address: Box<dyn FnMut(u32) -> u64 + Send>,
     acknowledge: Option<(Register, u32)>,
+    /// The count when the interrupt was last acknowledged.
+    acknowledged: u64,
+    armed: bool,
     pub(super) held: u64,
 }
 
@@ -61,11 +64,14 @@ impl Trigger {
             frames,
             card_address: Box::new(card_address),
             acknowledge: None,
+            acknowledged: 0,
+            armed: false,
             held: 1,
         }
     }
 
-    /// Has the ring lower the interrupt by writing `value` to `register`.
+    /// Has the ring lower the interrupt by writing `value` to `register`. A capture does so once
+    /// it has fetched every frame counted, so a design may take it as leave to reuse its buffers.
     #[must_use]
     pub fn acknowledge(self, register: Register, value: u32) -> Self {
         Self {
@@ -86,18 +92,14 @@ impl Trigger {
     }
 
     pub(super) fn begin(&mut self, restarts: bool) -> Result<()> {
+        self.lower()?;
         self.frames = Counter::new(self.frames.register.clone(), restarts)?;
         Ok(())
     }
 
     /// The frames counted since the ring began.
     pub(super) fn count(&mut self) -> Result<u64> {
-        let known = self.frames.total;
-        if self.frames.update()? != known {
-            // This may cover a frame that came since the read, which the next call counts.
-            self.lower()?;
-        }
-        Ok(self.frames.total)
+        self.frames.update()
     }
 
     /// Where a frame lies, numbered as [`count`](Self::count) numbers them.
@@ -109,16 +111,33 @@ impl Trigger {
         )
     }
 
+    /// Acknowledges all that was counted, and returns whether there was anything. If so, count
+    /// again before sleeping: the write also lowers the interrupt of a frame that came just now.
+    pub(super) fn catch_up(&mut self) -> Result<bool> {
+        let behind =
+            std::mem::replace(&mut self.acknowledged, self.frames.total) != self.frames.total;
+        if behind {
+            self.lower()?;
+        }
+        Ok(behind)
+    }
+
     fn lower(&self) -> Result<()> {
         self.acknowledge
             .as_ref()
             .map_or(Ok(()), |(register, value)| register.write(*value))
     }
 
-    /// The caller must look at the count after this and before it sleeps.
+    /// Arms the interrupt, unless it is still raised for frames that the ring knows of. The caller
+    /// must count after this and before it sleeps.
     pub(super) fn arm(&mut self) -> Result<()> {
-        // A line that stays raised would send no message for the next frame.
-        if self.interrupt.is_raised()? {
+        let raised = self.interrupt.is_raised()?;
+        self.armed = self.count()? == self.acknowledged;
+        if !self.armed {
+            return Ok(());
+        }
+        if raised {
+            // For no frame; and while it stays so, the next frame would send no message.
             self.lower()?;
         }
         self.interrupt.arm()
@@ -128,8 +147,9 @@ impl Trigger {
         self.interrupt.disarm()
     }
 
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.interrupt.as_fd()
+    /// What to sleep on, if it is armed.
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.armed.then(|| self.interrupt.as_fd())
     }
 }
 
