@@ -46,10 +46,6 @@ COMMAND = Target("pindma-cli", "bin", "pindma")
 SERVER = Target("pindma-sim", "bin", "pindma-sim-server")
 
 
-def exists(target: Target) -> bool:
-    return target in targets(target.package, target.kind)
-
-
 class Builder:
     """Cargo for one architecture and profile."""
 

@@ -59,7 +59,7 @@ def _add_modules(image: Initramfs, chosen: list[modules.Module]) -> None:
 
 def _add_programs(image: Initramfs, builder: cargo.Builder) -> None:
     # --workspace resolves features as `cargo test --workspace` does, so the two share their work.
-    programs = [*filter(cargo.exists, [cargo.COMMAND]), *cargo.targets(GUEST_TESTS, "test")]
+    programs = [cargo.COMMAND, *cargo.targets(GUEST_TESTS, "test")]
     for target, path in builder.build(programs, ["--workspace"]).items():
         prefix = "guest-" if target.kind == "test" else ""
         image.copy(path, f"/usr/bin/{prefix}{target.name}")

@@ -24,8 +24,7 @@ exec run-steps "$@"
 
 
 def cases() -> Iterator[Case]:
-    if cargo.exists(cargo.COMMAND):
-        yield Case("gpu/tests", _test)
+    yield Case("gpu/tests", _test)
 
 
 def _test(session: Session) -> Tally:

@@ -20,8 +20,7 @@ def cases() -> Iterator[Case]:
     yield Case("host/cargo-test", _cargo_test)
     server = ["--package", cargo.SERVER.package, "--features", "server", "--test", "board"]
     yield command_case("host/server", ["cargo", "test", *server, "server::"])
-    if cargo.exists(cargo.COMMAND):
-        yield Case("host/selftest", _selftest)
+    yield Case("host/selftest", _selftest)
 
 
 def _cargo_test(session: Session) -> Tally:
