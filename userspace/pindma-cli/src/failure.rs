@@ -5,6 +5,8 @@ use std::{fmt, io};
 use pindma::cuda::cudarc::driver::DriverError;
 use pindma::{ErrorKind, TransferError};
 
+use crate::units::show_rate;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// Scripts depend on these numbers.
@@ -18,6 +20,7 @@ pub enum Exit {
     Busy = 6,
     Timeout = 7,
     DeviceLost = 8,
+    Programmer = 9,
     Interrupted = 130,
 }
 
@@ -58,6 +61,21 @@ impl Failure {
             _ => Exit::Setup,
         };
         Self::new(exit, format!("cannot {step}: {error}"))
+    }
+
+    /// Fails if `rate` misses `--min-rate`.
+    pub fn check_min_rate(rate: u64, least: Option<u64>) -> Result<()> {
+        match least.filter(|&least| rate < least) {
+            Some(least) => Err(Self::new(
+                Exit::Threshold,
+                format!(
+                    "{} is below --min-rate {}",
+                    show_rate(rate),
+                    show_rate(least)
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Says what was being done.

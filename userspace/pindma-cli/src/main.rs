@@ -5,12 +5,15 @@ mod commands;
 mod failure;
 mod files;
 mod junit;
+mod machine;
 mod options;
 mod pattern;
+mod pci;
 mod report;
 mod session;
 mod signals;
 mod terminal;
+mod trial;
 mod units;
 
 use std::process::ExitCode;
@@ -24,7 +27,7 @@ const AFTER_HELP: &str = "\
 With no board at hand, try `pindma capture -d sim --count 200 --verify`.
 
 Exit codes: 0 passed, 1 wrong or lost data, 2 usage, 3 threshold missed, 4 no such device, \
-5 set-up or permission, 6 busy, 7 timeout, 8 device lost, 130 interrupted.";
+5 set-up or permission, 6 busy, 7 timeout, 8 device lost, 9 the programmer failed, 130 interrupted.";
 
 /// Moves data between an FPGA board and host or CUDA memory, and tests the path.
 #[derive(Parser)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use pindma::{InterruptKind, Memory, Wait, WaitMode, cuda, sim};
 
-use crate::{Result, signals, units};
+use crate::{Exit, Failure, Result, signals, units};
 
 const DEVICE: &str = "Device";
 const REPORT: &str = "Report";
@@ -63,6 +63,25 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether the device is an emulated board in this process.
+    pub fn in_process(&self) -> bool {
+        let scheme = self
+            .device
+            .as_deref()
+            .and_then(|name| name.trim().split(':').next());
+        scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("sim"))
+    }
+
+    pub fn check_hardware(&self, name: &str, emulated: bool) -> Result<()> {
+        if self.require_hardware && emulated {
+            return Err(Failure::new(
+                Exit::NoDevice,
+                format!("{name} is emulated, and --require-hardware was given"),
+            ));
+        }
+        Ok(())
+    }
+
     pub fn waiting(&self, kind: WaitKind) -> Wait {
         let mode = match kind {
             WaitKind::Poll => WaitMode::Poll,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{Failure, Result, junit, terminal};
+use crate::{Exit, Failure, Result, junit, signals, terminal};
 
 pub enum Verdict {
     /// With what was measured, if anything.
@@ -21,6 +21,10 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn passed() -> Self {
+        Self::Passed(String::new())
+    }
+
     fn parts(&self) -> (&'static str, &str) {
         match self {
             Self::Passed(detail) => ("passed", detail),
@@ -98,7 +102,34 @@ impl Report {
         }
     }
 
-    pub fn add_check(&mut self, check: Check) {
+    /// Runs and records one check, and returns the exit code of its failure.
+    pub fn check(
+        &mut self,
+        name: &str,
+        test: impl FnOnce(&mut Self) -> Result<Verdict>,
+    ) -> Option<Exit> {
+        let started = Instant::now();
+        let outcome = signals::check().and_then(|()| test(self));
+        let exit = outcome.as_ref().err().map(|failure| failure.exit);
+        let verdict = outcome.unwrap_or_else(Verdict::Failed);
+        self.add_check(Check {
+            name: name.to_owned(),
+            verdict,
+            time: started.elapsed(),
+        });
+        exit
+    }
+
+    pub fn skip(&mut self, name: &str, reason: impl Into<String>) {
+        let verdict = Verdict::Skipped(reason.into());
+        self.add_check(Check {
+            name: name.to_owned(),
+            verdict,
+            time: Duration::ZERO,
+        });
+    }
+
+    fn add_check(&mut self, check: Check) {
         let (result, detail) = check.verdict.parts();
         let separator = if detail.is_empty() { "" } else { ": " };
         self.say(format!("  {result:<8}{}{separator}{detail}", check.name));
@@ -115,6 +146,7 @@ impl Report {
             counts.push(format!("{count} {result}"));
         }
         self.say(counts.join(", "));
+        signals::check()?;
         self.checks
             .iter()
             .try_for_each(|check| match &check.verdict {

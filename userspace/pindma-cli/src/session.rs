@@ -31,16 +31,19 @@ impl<'a> Session<'a> {
     /// Opens the device without touching a register.
     pub fn open_bare(options: &'a Options, profile: Profile, report: &mut Report) -> Result<Self> {
         let board = options.board.as_deref().map(board::load).transpose()?;
-        let device = open_device(options, profile)?;
+        Self::around(open_device(options, profile)?, board, options, report)
+    }
+
+    /// As [`open_bare`](Self::open_bare), with the device and the user's board file at hand.
+    pub fn around(
+        device: Device,
+        board: Option<Board>,
+        options: &'a Options,
+        report: &mut Report,
+    ) -> Result<Self> {
         let info = device.info()?;
         describe(&info, report);
-        if options.require_hardware && info.function.emulated {
-            let problem = format!(
-                "{} is emulated, and --require-hardware was given",
-                info.name
-            );
-            return Err(Failure::new(Exit::NoDevice, problem));
-        }
+        options.check_hardware(&info.name, info.function.emulated)?;
         let remote = !options.fault.is_empty() && device.emulated_board().is_none();
         Ok(Self {
             _faults: remote
@@ -90,7 +93,7 @@ impl<'a> Session<'a> {
         terms.wait = self.options.waiting(self.options.wait);
         terms.interrupt = self.options.irq.map(Into::into);
         terms.card_memory = self.card_memory();
-        terms.bar = self.board.xdma_bar;
+        terms.bar = self.board.xdma_bar();
         let xdma = Xdma::new(&self.device, terms)?;
         report.set("irq", xdma.interrupt_kind().map(|kind| kind.to_string()));
         Ok(xdma)

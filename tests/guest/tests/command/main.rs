@@ -2,6 +2,7 @@
 
 mod data;
 mod refusals;
+mod rig;
 mod streams;
 mod support;
 
@@ -25,6 +26,14 @@ fn main() {
         streams::the_default_ring_fits_the_memlock_limit,
         streams::a_killed_capture_leaves_the_board_usable,
         streams::camera_frames_arrive_whole,
+        rig::doctor_passes_and_writes_no_card_memory,
+        rig::doctor_tells_faults_apart,
+        rig::bench_latency_and_soak_run,
+        rig::bind_and_unbind,
+        rig::bind_asks_before_taking,
+        rig::reprogram_cycles,
+        rig::reprogram_restores_after_a_failure,
+        rig::reprogram_reports_a_board_that_stays_away,
         refusals::no_such_device,
         refusals::a_range_past_the_card,
         refusals::the_memlock_limit,

@@ -54,6 +54,10 @@ pub fn an_unconfined_device(board: &Board) -> Outcome {
     as_tester(board, 8192, "pindma selftest $D")
         .exits(5)
         .complains("CAP_SYS_RAWIO");
+    as_tester(board, 8192, "pindma doctor $D")
+        .exits(5)
+        .complains("IOMMU and permission: ")
+        .complains("allow_unconfined");
     assert_eq!(
         as_tester(board, 8192, "pindma info $D --json")
             .exits(0)
@@ -83,8 +87,10 @@ pub fn a_protected_output_file(board: &Board) -> Outcome {
 pub fn a_missing_node(board: &Board) -> Outcome {
     fs::rename(board.node_path(), "/dev/hidden").unwrap();
     let ran = sh(board, "pindma selftest $D");
+    let doctor = sh(board, "pindma doctor $D");
     fs::rename("/dev/hidden", board.node_path()).unwrap();
     ran.exits(5).complains("container");
+    doctor.exits(5).complains("device: ").complains("container");
     Ok(())
 }
 
@@ -96,11 +102,14 @@ pub fn another_driver(board: &Board) -> Outcome {
     write_text(board.pci_file("driver_override"), "pci-stub");
     write_text(format!("{STUB}/bind"), &board.address);
     let taken = sh(board, "pindma selftest $D");
+    let doctor = sh(board, "pindma doctor $D");
     write_text(format!("{STUB}/unbind"), &board.address);
     write_text(board.pci_file("driver_override"), "\n");
     board.bind();
     unbound.exits(5).complains("not bound");
-    taken.exits(5).complains("bound to the driver pci-stub");
+    for ran in [taken, doctor] {
+        ran.exits(5).complains("bound to the driver pci-stub");
+    }
     Ok(())
 }
 
@@ -108,12 +117,16 @@ pub fn a_busy_device(board: &Board) -> Outcome {
     need_card(board)?;
     let owner = endless_read(board);
     let (second, seen) = (sh(board, "pindma selftest $D"), info(board));
+    let others = ["doctor $D", "unbind $D", "reprogram $D -- true"]
+        .map(|words| sh(board, &format!("pindma {words}")));
     let user_register = sh(board, "pindma reg read $D 0:0");
     let pid = owner.id();
     kill(Pid::from_raw(pid as i32), Signal::SIGINT).unwrap();
     let report = Ran(owner.wait_with_output().unwrap()).exits(130).json();
     assert_eq!(report["error"], "interrupted");
-    second.exits(6).complains(&format!("process {pid} "));
+    for ran in others.into_iter().chain([second]) {
+        ran.exits(6).complains(&format!("process {pid} "));
+    }
     user_register.exits(0);
     assert_eq!(seen["owner_pid"], pid);
     Ok(())
@@ -123,8 +136,11 @@ pub fn an_absent_module(board: &Board) -> Outcome {
     let boards = Board::all();
     command(&["rmmod", "pindma"]);
     let ran = sh(board, "pindma selftest");
+    let doctor = sh(board, "pindma doctor");
     command(&["sh", "-c", "grep /pindma.ko /rig/load-modules | sh"]);
     boards.iter().for_each(Board::await_node);
     ran.exits(5).complains("module is not loaded");
+    let diagnosis = doctor.exits(5).complains("module: ").text();
+    assert!(diagnosis.contains("install linux-headers-"), "{diagnosis}");
     Ok(())
 }

@@ -72,11 +72,14 @@ pub fn built_in(session: &Session) -> Result<Option<Board>> {
 fn parse(name: &str, text: &str) -> Result<Board> {
     #[derive(Deserialize)]
     struct Header {
-        #[serde(rename = "format")]
-        _format: values::Format,
+        format: Option<values::Format>,
     }
     // The version first, since a newer file's keys would be a misleading thing to complain of.
-    deserialize::<Header>(name, text)?;
+    if deserialize::<Header>(name, text)?.format.is_none() {
+        return Err(Failure::usage(format!(
+            "{name} is no board file: it must start with `format = 1`"
+        )));
+    }
     deserialize(name, text)
 }
 

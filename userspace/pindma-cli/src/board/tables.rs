@@ -16,7 +16,7 @@ pub struct Board {
     pub name: Option<String>,
     pci_id: Option<PciId>,
     subsystem_id: Option<PciId>,
-    pub xdma_bar: Option<u8>,
+    xdma_bar: Option<Number<0, 5>>,
     pub design_id: Option<DesignId>,
     pub card_memory: Option<CardMemory>,
     pub leds: Option<Leds>,
@@ -28,6 +28,10 @@ pub struct Board {
 }
 
 impl Board {
+    pub fn xdma_bar(&self) -> Option<u8> {
+        self.xdma_bar.map(|bar| bar.0 as u8)
+    }
+
     pub fn check_ids(&self, function: &Function) -> Result<()> {
         for (key, wanted, found) in [
             ("pci_id", self.pci_id, PciId(function.id)),
@@ -47,7 +51,7 @@ impl Board {
 #[serde(deny_unknown_fields)]
 pub struct DesignId {
     pub register: RegisterAddress,
-    value: Option<Word>,
+    pub value: Option<Word>,
 }
 
 impl DesignId {

@@ -151,13 +151,14 @@ impl fmt::Display for PciId {
 }
 
 macro_rules! deserialize_from_text {
-    ($($name:ident),+) => {$(
+    ($($name:ident: $example:literal),+) => {$(
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                let not_text = |_| de::Error::custom(concat!("it must be text such as \"", $example, "\""));
+                String::deserialize(deserializer).map_err(not_text)?.parse().map_err(de::Error::custom)
             }
         }
     )+};
 }
 
-deserialize_from_text!(RegisterAddress, RegisterWrite, PciId);
+deserialize_from_text!(RegisterAddress: "0:0x1000", RegisterWrite: "0:0x1000=1", PciId: "10ee:7024");

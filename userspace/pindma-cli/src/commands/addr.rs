@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::options::Options;
 use crate::session::Session;
 use crate::units::{self, counted, show_size};
-use crate::{Report, Result};
+use crate::{Report, Result, machine};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,6 +21,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
     let session = Session::open(options, Profile::Generic, report)?;
     let (xdma, memory) = session.start(report)?;
+    machine::check_fits(arguments.size as u128)?;
     let mut buffer = memory.alloc(arguments.size)?;
     let bus = xdma.claim().map(&mut buffer, Access::Both)?;
     report.set("bytes", arguments.size);

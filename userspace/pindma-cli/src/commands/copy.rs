@@ -13,7 +13,7 @@ use crate::files::{Input, Keep, Output};
 use crate::options::Options;
 use crate::session::Session;
 use crate::units::{self, counted, per_second, show_rate};
-use crate::{Failure, Report, Result, terminal};
+use crate::{Failure, Report, Result, machine, terminal};
 
 /// With the default buffer size they fit the usual memlock limit of 8 MiB.
 const BUFFERS: u64 = 4;
@@ -183,6 +183,7 @@ impl Plan {
             .left
             .div_ceil(self.buffer_size as u64)
             .clamp(1, BUFFERS) as usize;
+        machine::check_fits((count * self.buffer_size) as u128)?;
         let mut first = memory.alloc(count * self.buffer_size)?;
         channel.claim().map(&mut first, access)?;
         let mut buffers = (1..count)

@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Res
         );
     }
     let layout = if identified.is_ok() && (arguments.probe || session.board.name.is_some()) {
-        Layout::probe(&session.device, session.board.xdma_bar).map_err(Failure::from)
+        Layout::probe(&session.device, session.board.xdma_bar()).map_err(Failure::from)
     } else {
         Err(Failure::usage("not probed; give --board or --probe"))
     };

@@ -1,12 +1,18 @@
 //! The subcommands.
 
 mod addr;
+mod bench;
+mod bind;
 mod copy;
+mod doctor;
 mod info;
+mod latency;
 mod list;
 mod pipeline;
 mod registers;
+mod reprogram;
 mod selftest;
+mod soak;
 mod stream;
 
 use clap::Subcommand;
@@ -21,6 +27,8 @@ pub enum Command {
     List,
     /// Describe one board: link, BARs, channels, IOMMU, owner
     Info(info::Arguments),
+    /// Check the machine's set-up, and say how to fix what is wrong
+    Doctor(doctor::Arguments),
     /// Check data in both directions, interrupts and every kind of memory
     Selftest(selftest::Arguments),
     /// Take frames from the card without pause, into a file, a pipe or nowhere
@@ -31,6 +39,12 @@ pub enum Command {
     Read(copy::Arguments),
     /// Copy a file to card memory
     Write(copy::Arguments),
+    /// Measure throughput by transfer size
+    Bench(bench::Arguments),
+    /// Measure the round trip of a closed loop, and count missed deadlines
+    Latency(latency::Arguments),
+    /// Check random transfers for a long time
+    Soak(soak::Arguments),
     /// Allocate a buffer, map it, and print its addresses
     Addr(addr::Arguments),
     /// Read or write a register
@@ -43,6 +57,12 @@ pub enum Command {
     Led(registers::Led),
     /// Reset the PCI function, which may reset the FPGA's logic
     Reset,
+    /// Give a PCI function to the pindma module
+    Bind(bind::Arguments),
+    /// Take a PCI function from the pindma module
+    Unbind(bind::Arguments),
+    /// Remove the board from the bus, run a programmer, and bring the board back
+    Reprogram(reprogram::Arguments),
 }
 
 impl Command {
@@ -59,6 +79,13 @@ impl Command {
             Self::Reg(command) => registers::reg(command, options, report),
             Self::Irq(command) => registers::irq(command, options, report),
             Self::Led(arguments) => registers::led(arguments, options, report),
+            Self::Doctor(arguments) => doctor::run(arguments, options, report),
+            Self::Bench(arguments) => bench::run(arguments, options, report),
+            Self::Latency(arguments) => latency::run(arguments, options, report),
+            Self::Soak(arguments) => soak::run(arguments, options, report),
+            Self::Bind(arguments) => bind::bind(arguments, options, report),
+            Self::Unbind(arguments) => bind::unbind(arguments, options, report),
+            Self::Reprogram(arguments) => reprogram::run(arguments, options, report),
             Self::Reset => registers::reset(options, report),
         }
     }

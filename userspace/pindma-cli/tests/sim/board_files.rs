@@ -11,7 +11,11 @@ fn with_file(text: impl AsRef<[u8]>, words: &str) -> Ran {
 #[test]
 fn errors_name_the_line_and_the_key() {
     for (text, words) in [
-        ("name = 'x'", "missing field `format`"),
+        ("name = 'x'", "start with `format = 1`"),
+        (
+            "format = 1\n[design_id]\nregister = 0x1000",
+            "line 3: design_id.register: it must be text such as",
+        ),
         (
             "new_key = 1\nformat = 2",
             "line 2: format: this pindma reads format 1",

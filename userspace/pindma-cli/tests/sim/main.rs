@@ -3,8 +3,10 @@
 mod board_files;
 mod capture;
 mod files;
+mod measurements;
 mod play;
 mod registers;
 mod reports;
 mod selftest;
+mod setup;
 mod support;

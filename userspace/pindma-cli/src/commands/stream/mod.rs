@@ -11,14 +11,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::Args;
-use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage};
-use nix::sys::time::TimeValLike;
+
 use pindma::engine::{Access, Claim};
 use pindma::ring::Slots;
 use pindma::{ErrorKind, Memory};
 
 use crate::units::{self, counted, per_second, show_rate, show_size};
-use crate::{Exit, Failure, Report, Result};
+use crate::{Failure, Report, Result, machine};
 
 const DEFAULT_SLOT_SIZE: usize = 1 << 20;
 /// Rides out a pause of over 100 ms at 2 GB/s.
@@ -121,9 +120,9 @@ impl Common {
             .min(needed)
             .max(2);
         let mut slots = self.slots.map_or(usual, |slots| slots as usize);
-        check_fits_machine(slots as u128 * stride as u128 * channels as u128)?;
+        machine::check_fits(slots as u128 * stride as u128 * channels as u128)?;
         let lockable =
-            lockable_bytes().saturating_sub(channels * CONTROL_BYTES) / channels / stride;
+            machine::lockable_bytes().saturating_sub(channels * CONTROL_BYTES) / channels / stride;
         let rings = match allocate(slots) {
             Err(error)
                 if error.kind() == ErrorKind::OutOfMemory
@@ -171,8 +170,8 @@ impl Common {
         report.set("bytes", bytes);
         report.set("seconds", time.as_secs_f64());
         report.set("bytes_per_second", rate);
-        report.set("peak_resident_bytes", peak_resident_bytes());
-        report.set("cpu_seconds", cpu_seconds());
+        report.set("peak_resident_bytes", machine::peak_resident_bytes());
+        report.set("cpu_seconds", machine::cpu_seconds());
         report.say(format!(
             "{verb} {}, {} in {time:.2?}: {}, {} frames/s",
             counted(frames, "frame"),
@@ -180,52 +179,8 @@ impl Common {
             show_rate(rate),
             per_second(frames, time),
         ));
-        match self.min_rate {
-            Some(least) if rate < least => Err(Failure::new(
-                Exit::Threshold,
-                format!(
-                    "{} is below --min-rate {}",
-                    show_rate(rate),
-                    show_rate(least)
-                ),
-            )),
-            _ => Ok(()),
-        }
+        Failure::check_min_rate(rate, self.min_rate)
     }
-}
-
-/// Touching more memory than there is would end in the kernel's OOM killer, with no report.
-fn check_fits_machine(bytes: u128) -> Result<()> {
-    match kib_field("/proc/meminfo", "MemAvailable:") {
-        Some(available) if bytes > available.into() => Err(Failure::setup(format!(
-            "the slots need {} MiB, but {} MiB of memory is available; lower --slots or --slot-size",
-            bytes >> 20,
-            available >> 20
-        ))),
-        _ => Ok(()),
-    }
-}
-
-fn lockable_bytes() -> usize {
-    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft);
-    usize::try_from(limit).unwrap_or(usize::MAX)
-}
-
-/// Not getrusage's figure, which carries over the peak of the program that started this one.
-fn peak_resident_bytes() -> Option<u64> {
-    kib_field("/proc/self/status", "VmHWM:")
-}
-
-/// A field that /proc gives in KiB, in bytes.
-fn kib_field(path: &str, name: &str) -> Option<u64> {
-    let text = std::fs::read_to_string(path).ok()?;
-    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
-    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-}
-
-fn cpu_seconds() -> Option<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
-    Some((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 /// Runs each channel's job to its end. The flag tells the others that one has failed.

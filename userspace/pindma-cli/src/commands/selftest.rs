@@ -1,23 +1,16 @@
 //! `pindma selftest`: which checks there are, and in what order.
 
-mod interrupts;
-mod lane;
-mod trip;
-
-use std::time::Instant;
-
 use clap::Args;
 use pindma::Memory;
 use pindma::sim::Profile;
 use serde_json::json;
 
 use crate::options::{MemoryKind, Options, WaitKind};
-use crate::report::{Check, Verdict};
+use crate::report::Verdict;
 use crate::session::Session;
+use crate::trial::{Case, Layout, Route, Trial, interrupts};
 use crate::units::{self, per_second, show_rate, show_size};
-use crate::{Exit, Report, Result, signals};
-use lane::Route;
-use trip::{Bench, Case, Layout};
+use crate::{Exit, Report, Result};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,9 +27,9 @@ pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Res
     let (xdma, memory) = session.start(report)?;
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..));
     report.set("seed", seed);
-    let route = Route::of(&session, &xdma)?;
+
     let mut suite = Suite {
-        bench: Bench::new(&session, &xdma, route, memory.clone(), seed)?,
+        trial: Trial::new(&session, &xdma, memory.clone(), seed)?,
         report,
         size: arguments.size,
         stopped: false,
@@ -44,14 +37,13 @@ pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Res
     suite.waiting(options.wait);
     suite.paths();
     suite.memory_kinds(&memory, options.memory);
-    let bytes = suite.bench.bytes;
+    let bytes = suite.trial.bytes;
     report.set("bytes", bytes);
-    let outcome = report.sum_up_checks();
-    signals::check().and(outcome)
+    report.sum_up_checks()
 }
 
 struct Suite<'a, 'r> {
-    bench: Bench<'a>,
+    trial: Trial<'a>,
     report: &'r mut Report,
     size: usize,
     /// After a failure that every later check would only repeat.
@@ -59,55 +51,41 @@ struct Suite<'a, 'r> {
 }
 
 impl Suite<'_, '_> {
-    fn check(&mut self, name: &str, test: impl FnOnce(&mut Bench) -> Result<Verdict>) {
-        let started = Instant::now();
-        let verdict = if self.stopped {
-            Verdict::Skipped("not run after that failure".into())
-        } else {
-            signals::check()
-                .and_then(|()| test(&mut self.bench))
-                .unwrap_or_else(|failure| {
-                    self.stopped = failure.exit != Exit::BadData;
-                    Verdict::Failed(failure)
-                })
-        };
-        let (name, time) = (name.to_owned(), started.elapsed());
-        self.report.add_check(Check {
-            name,
-            verdict,
-            time,
-        });
+    fn check(&mut self, name: &str, test: impl FnOnce(&mut Trial) -> Result<Verdict>) {
+        if self.stopped {
+            return self.report.skip(name, "not run after that failure");
+        }
+        let exit = self.report.check(name, |_| test(&mut self.trial));
+        self.stopped = exit.is_some_and(|exit| exit != Exit::BadData);
     }
 
     fn trips(&mut self, name: &str, cases: impl IntoIterator<Item = Case>) {
-        self.check(name, |bench| {
+        self.check(name, |trial| {
             cases
                 .into_iter()
-                .try_for_each(|case| bench.trip(&case).map(drop))?;
-            Ok(passed())
+                .try_for_each(|case| trial.trip(&case).map(drop))?;
+            Ok(Verdict::passed())
         });
-    }
-
-    fn skip(&mut self, name: &str, reason: &str) {
-        self.check(name, |_| Ok(Verdict::Skipped(reason.into())));
     }
 
     /// Polling comes first, so that a lost interrupt is told apart from a dead engine.
     fn waiting(&mut self, wanted: WaitKind) {
-        self.bench.wait = WaitKind::Poll;
+        self.trial.wait = WaitKind::Poll;
         self.trips("polling", [Case::of(4096)]);
         if wanted == WaitKind::Poll {
-            self.skip("DMA interrupts", "--wait poll uses none");
-            return self.skip("user interrupt", "--wait poll uses none");
+            self.report.skip("DMA interrupts", "--wait poll uses none");
+            return self.report.skip("user interrupt", "--wait poll uses none");
         }
-        self.bench.wait = wanted;
-        self.check("DMA interrupts", interrupts::of_channels);
+        self.trial.wait = wanted;
+        self.check("DMA interrupts", |trial| {
+            interrupts::of_channels(trial, true)
+        });
         self.check("user interrupt", interrupts::of_user_logic);
     }
 
     fn paths(&mut self) {
         let part = (self.size / 8).max(1);
-        let lanes = 0..self.bench.route.lanes(self.bench.xdma);
+        let lanes = 0..self.trial.route.lanes(self.trial.xdma);
         self.trips(
             "every channel",
             lanes.map(|lane| Case {
@@ -129,7 +107,7 @@ impl Suite<'_, '_> {
                 ..Case::of(part.min(8192))
             }],
         );
-        if self.bench.route.sends() {
+        if self.trial.route.sends() {
             self.trips(
                 "full duplex",
                 [Case {
@@ -138,15 +116,15 @@ impl Suite<'_, '_> {
                 }],
             );
         } else {
-            self.skip(
+            self.report.skip(
                 "full duplex",
                 "the board file has no [sink], so nothing is sent",
             );
         }
-        match self.bench.route {
-            Route::Source { .. } => {
-                self.skip("random data", "the design knows only the test pattern")
-            }
+        match self.trial.route {
+            Route::Source { .. } => self
+                .report
+                .skip("random data", "the design knows only the test pattern"),
             _ => self.trips(
                 "random data",
                 [Case {
@@ -155,7 +133,7 @@ impl Suite<'_, '_> {
                 }],
             ),
         }
-        if let Route::Card(_) = self.bench.route {
+        if let Route::Card(_) = self.trial.route {
             self.trips(
                 "card address lines",
                 [Case {
@@ -175,23 +153,24 @@ impl Suite<'_, '_> {
         for (name, kind) in kinds {
             let label = format!("{name} memory");
             if asked != MemoryKind::Auto && asked != kind {
-                self.skip(&label, &format!("--memory {chosen} was given"));
+                self.report
+                    .skip(&label, format!("--memory {chosen} was given"));
                 continue;
             }
             match kind.open() {
                 Ok(memory) => self.memory_kind(&label, memory, name == chosen.to_string()),
-                Err(failure) => self.skip(&label, &failure.message),
+                Err(failure) => self.report.skip(&label, failure.message),
             }
         }
     }
 
     fn memory_kind(&mut self, label: &str, memory: Memory, is_chosen: bool) {
         let size = self.size;
-        self.check(&format!("{label}, sizes and alignments"), |bench| {
-            bench.use_memory(memory)?;
+        self.check(&format!("{label}, sizes and alignments"), |trial| {
+            trial.use_memory(memory)?;
             for offset in [0, 1, 256, 4095] {
                 for len in [1, 4097, 65_537] {
-                    bench.trip(&Case {
+                    trial.trip(&Case {
                         offset,
                         ..Case::of(len.min(size))
                     })?;
@@ -199,12 +178,12 @@ impl Suite<'_, '_> {
             }
             Ok(Verdict::Passed(format!(
                 "checked by the {}",
-                bench.pattern.processor()
+                trial.pattern.processor()
             )))
         });
         let mut measured = None;
-        self.check(&format!("{label}, one large transfer"), |bench| {
-            let timing = measured.insert(bench.trip(&Case::of(size))?);
+        self.check(&format!("{label}, one large transfer"), |trial| {
+            let timing = measured.insert(trial.trip(&Case::of(size))?);
             let ways = [("to", timing.to_card), ("from", timing.from_card)]
                 .into_iter()
                 .filter_map(|(way, time)| {
@@ -231,8 +210,4 @@ impl Suite<'_, '_> {
             self.report.set(key, figures);
         }
     }
-}
-
-fn passed() -> Verdict {
-    Verdict::Passed(String::new())
 }

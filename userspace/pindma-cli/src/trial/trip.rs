@@ -12,7 +12,7 @@ use crate::options::WaitKind;
 use crate::pattern::{self, Mismatch, Pattern};
 use crate::session::Session;
 use crate::units::counted;
-use crate::{Failure, Result, signals};
+use crate::{Failure, Result, machine, signals};
 
 const PAGE: usize = 4096;
 /// The bytes watched on each side of the data on the card. No core needs more alignment.
@@ -77,7 +77,7 @@ struct Trip {
     first: u32,
 }
 
-pub struct Bench<'a> {
+pub struct Trial<'a> {
     pub session: &'a Session<'a>,
     pub xdma: &'a Xdma,
     pub route: Route<'a>,
@@ -89,14 +89,8 @@ pub struct Bench<'a> {
     random: fastrand::Rng,
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(
-        session: &'a Session,
-        xdma: &'a Xdma,
-        route: Route<'a>,
-        memory: Memory,
-        seed: u32,
-    ) -> Result<Self> {
+impl<'a> Trial<'a> {
+    pub fn new(session: &'a Session, xdma: &'a Xdma, memory: Memory, seed: u32) -> Result<Self> {
         Ok(Self {
             pattern: Pattern::for_memory(&memory)?,
             wait: session.options.wait,
@@ -104,7 +98,7 @@ impl<'a> Bench<'a> {
             random: fastrand::Rng::with_seed(seed.into()),
             session,
             xdma,
-            route,
+            route: Route::of(session, xdma)?,
             memory,
         })
     }
@@ -169,6 +163,7 @@ impl<'a> Bench<'a> {
             Layout::Spread => addresses.len(),
         };
         let start = PAGE + case.offset / address_multiple * address_multiple;
+        machine::check_fits(2 * count as u128 * len as u128)?;
         let buffers = |count| -> Result<Vec<Buffer>> {
             (0..count)
                 .map(|_| self.pinned(start + len + GUARD))
@@ -184,7 +179,7 @@ impl<'a> Bench<'a> {
         })
     }
 
-    fn pinned(&self, len: usize) -> Result<Buffer> {
+    pub fn pinned(&self, len: usize) -> Result<Buffer> {
         let mut buffer = self.memory.alloc(len)?;
         self.xdma.claim().map(&mut buffer, Access::Both)?;
         Ok(buffer)

@@ -4,11 +4,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::PollFlags;
-use pindma::Request;
 
 use super::lane::Route;
-use super::passed;
-use super::trip::Bench;
+
+use super::trip::Trial;
 use crate::report::Verdict;
 use crate::{Exit, Failure, Result, signals};
 
@@ -17,26 +16,27 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Small enough for any loopback's FIFO, and a multiple of any core's width.
 const LEN: usize = 128;
 
-pub fn of_channels(bench: &mut Bench) -> Result<Verdict> {
-    let Some(kind) = bench.xdma.interrupt_kind() else {
+/// Card memory is only read, unless `may_write`.
+pub fn of_channels(trial: &Trial, may_write: bool) -> Result<Verdict> {
+    let Some(kind) = trial.xdma.interrupt_kind() else {
         return Ok(none_on_offer());
     };
-    let len = bench.route.fixed_len().unwrap_or(LEN).next_multiple_of(LEN);
-    let request = match &bench.route {
-        Route::Card(scratch) => Request::at(scratch.start),
-        _ => Request::stream(),
-    };
-    for index in 0..bench.route.lanes(bench.xdma) {
-        let mut lane = bench.lane(index)?;
-        let _running = bench.route.restart(bench.session, index, len)?;
+    let len = trial.route.fixed_len().unwrap_or(LEN).next_multiple_of(LEN);
+    let [request, _] = trial.route.places();
+    for index in 0..trial.route.lanes(trial.xdma) {
+        let mut lane = trial.lane(index)?;
+        if matches!(trial.route, Route::Card(_)) && !may_write {
+            lane.to_card = None;
+        }
+        let _running = trial.route.restart(trial.session, index, len)?;
         let mut arrived = Vec::new();
         // Both are queued before either is awaited, since a loopback may hold nothing by itself.
         for channel in lane.channels() {
             channel.arm()?;
-            channel.submit(bench.memory.alloc(len)?, request.clone())?;
+            channel.submit(trial.memory.alloc(len)?, request.clone())?;
         }
         for channel in lane.channels() {
-            arrived.push(arrives(bench, channel)?);
+            arrived.push(arrives(trial, channel)?);
         }
         lane.channels()
             .try_for_each(|channel| channel.wait().map(drop))?;
@@ -49,25 +49,25 @@ pub fn of_channels(bench: &mut Bench) -> Result<Verdict> {
     Ok(Verdict::Passed(kind.to_string()))
 }
 
-pub fn of_user_logic(bench: &mut Bench) -> Result<Verdict> {
-    let session = bench.session;
+pub fn of_user_logic(trial: &mut Trial) -> Result<Verdict> {
+    let session = trial.session;
     let Some(logic) = &session.board.user_interrupt else {
         return Ok(Verdict::Skipped(
             "the board file has no [user_interrupt] to raise".into(),
         ));
     };
-    if bench.xdma.interrupt_kind().is_none() {
+    if trial.xdma.interrupt_kind().is_none() {
         return Ok(none_on_offer());
     }
     let line = logic.line.0 as usize;
-    let mut interrupt = bench.xdma.user_interrupt(line)?;
+    let mut interrupt = trial.xdma.user_interrupt(line)?;
     interrupt.arm()?;
     session.write_registers(logic.raise.iter().copied())?;
-    let arrived = arrives(bench, &interrupt);
+    let arrived = arrives(trial, &interrupt);
     let raised = interrupt.is_raised();
     session.write_registers(logic.acknowledge.iter().copied())?;
     match (raised?, arrived?) {
-        (true, true) => Ok(passed()),
+        (true, true) => Ok(Verdict::passed()),
         (true, false) => Err(lost(&format!(
             "user interrupt {line} was raised, but never came"
         ))),
@@ -80,8 +80,8 @@ pub fn of_user_logic(bench: &mut Bench) -> Result<Verdict> {
     }
 }
 
-fn arrives(bench: &Bench, armed: &impl AsFd) -> Result<bool> {
-    let patience = PATIENCE.min(bench.session.options.timeout);
+fn arrives(trial: &Trial, armed: &impl AsFd) -> Result<bool> {
+    let patience = PATIENCE.min(trial.session.options.timeout);
     signals::wait_for(armed.as_fd(), PollFlags::POLLIN, patience)
 }
 

@@ -86,6 +86,24 @@ impl<'a> Route<'a> {
         }
     }
 
+    pub fn check_lane(&self, xdma: &Xdma, lane: usize) -> Result<()> {
+        match self.lanes(xdma) {
+            lanes if lane < lanes => Ok(()),
+            lanes => Err(Failure::usage(format!(
+                "there is no channel {lane}: the design has {lanes}, numbered from 0"
+            ))),
+        }
+    }
+
+    /// Two places for data that do not overlap: the halves of the card's memory, or the stream.
+    pub fn places(&self) -> [Request; 2] {
+        match self {
+            Self::Card(scratch) => [0, (scratch.end - scratch.start) / 2]
+                .map(|offset| Request::at(scratch.start + offset)),
+            _ => [Request::stream(), Request::stream()],
+        }
+    }
+
     /// Empties a loopback of what an earlier run left in it, and restarts a source and its sink
     /// for frames of `len` bytes.
     pub fn restart(
@@ -188,10 +206,10 @@ pub fn move_all(
 }
 
 /// Runs the two directions at once.
-pub fn together<T: Send>(
+pub fn together<T: Send, U>(
     send: impl FnOnce() -> Result<T> + Send,
-    receive: impl FnOnce() -> Result<Duration>,
-) -> Result<(T, Duration)> {
+    receive: impl FnOnce() -> Result<U>,
+) -> Result<(T, U)> {
     std::thread::scope(|scope| {
         let sender = scope.spawn(send);
         let received = receive();

@@ -1,0 +1,102 @@
+//! `pindma bind` and `pindma unbind`.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::Args;
+
+use crate::options::Options;
+use crate::pci::{self, DRIVER, Slot};
+use crate::{Failure, Report, Result};
+
+const RULES: &str = "/etc/udev/rules.d";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Also add, or remove, the udev rule that binds it after every boot and rescan
+    #[arg(long)]
+    persist: bool,
+    /// Take it from another driver, or from the process that has claimed it
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn bind(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
+    let slot = Slot::named(options)?;
+    slot.need_present()?;
+    slot.describe(options, report)?;
+    if !arguments.force && slot.driver().as_deref() != Some(DRIVER) {
+        slot.need_free()?;
+    }
+    slot.bind()?;
+    report.say(format!("{} is bound to pindma", slot.0));
+    if arguments.persist {
+        let path = rule_path(slot);
+        fs::create_dir_all(RULES).map_err(|error| Failure::io(format!("create {RULES}"), error))?;
+        pci::write(&path, &rule(slot)?)?;
+        reload_rules();
+        report.set("rule", &path);
+        report.say(format!("wrote {}", path.display()));
+    }
+    Ok(())
+}
+
+pub fn unbind(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
+    let slot = Slot::named(options)?;
+    slot.describe(options, report)?;
+    let path = rule_path(slot);
+    // A rule can outlast its board.
+    if !(arguments.persist && path.exists()) {
+        slot.need_present()?;
+    }
+    if slot.driver().as_deref() == Some(DRIVER) {
+        if !arguments.force {
+            slot.need_free()?;
+        }
+        slot.unbind()?;
+    }
+    report.say(format!("{} is not bound to pindma", slot.0));
+    if !arguments.persist {
+        if path.exists() {
+            report.say("a udev rule will bind it again; --persist removes that");
+        }
+        return Ok(());
+    }
+    match fs::remove_file(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        removed => {
+            removed.map_err(|error| Failure::io(format!("remove {}", path.display()), error))?;
+            reload_rules();
+            report.say(format!("removed {}", path.display()));
+        }
+    }
+    Ok(())
+}
+
+fn rule_path(slot: Slot) -> PathBuf {
+    Path::new(RULES).join(format!("90-pindma-{}.rules", slot.0))
+}
+
+/// It names the IDs too, so that another card put into this slot keeps its own driver.
+fn rule(slot: Slot) -> Result<String> {
+    let (address, vendor, device) = (slot.0, slot.attribute("vendor")?, slot.attribute("device")?);
+    let board = format!(
+        r#"ACTION=="add", SUBSYSTEM=="pci", KERNEL=="{address}", ATTR{{vendor}}=="{vendor}", ATTR{{device}}=="{device}""#
+    );
+    Ok(format!(
+        r#"# Written by `pindma bind --persist`; `pindma unbind --persist` removes it.
+{board}, DRIVER=="?*", DRIVER!="{DRIVER}", ATTR{{driver/unbind}}="%k"
+{board}, ATTR{{driver_override}}="{DRIVER}", RUN{{builtin}}+="kmod load {DRIVER}", RUN+="/bin/sh -c 'echo %k > /sys/bus/pci/drivers_probe'"
+"#
+    ))
+}
+
+/// udev notices a change by itself too, but only after some seconds.
+fn reload_rules() {
+    let outcome = Command::new("udevadm")
+        .args(["control", "--reload"])
+        .output();
+    log::debug!("udevadm: {outcome:?}");
+}

@@ -1,0 +1,258 @@
+//! `pindma doctor`: every set-up check, each failure with its fix. It writes no card memory.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use clap::Args;
+use pindma::cuda::cudarc::driver::CudaContext;
+use pindma::engine::Access;
+use pindma::sim::Profile;
+use pindma::xdma::Xdma;
+use pindma::{Confinement, Function, Link, Memory};
+
+use crate::options::{MemoryKind, Options, WaitKind};
+use crate::report::Verdict;
+use crate::session::Session;
+use crate::trial::{Trial, interrupts};
+use crate::units::{self, show_rate, show_size};
+use crate::{Exit, Failure, Report, Result, machine, pci};
+
+const IN_PROCESS: &str = "the emulated board in process needs none of it";
+/// What `selftest`, `read` and `write` pin.
+const LEAST_PINNED: u64 = 4 << 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The rate that the link, and 100 ms of pinned memory, must carry
+    #[arg(long, value_parser = units::rate)]
+    rate: Option<u64>,
+    /// Look for an XDMA core in a board that no board file describes. If the design has none,
+    /// the read can hang the machine
+    #[arg(long)]
+    probe: bool,
+}
+
+pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
+    report.check("module", |_| module(options));
+    report.check("kernel headers", |_| headers(options));
+    let mut session = None;
+    report.check("device", |report| {
+        let opened = Session::open_bare(options, Profile::Generic, report)?;
+        Ok(Verdict::Passed(device(session.insert(opened))))
+    });
+    check_with(
+        report,
+        "link",
+        session.as_ref().ok_or("no device is open"),
+        |session, _| link(&session.info.function, arguments.rate),
+    );
+    let permitted = check_with(
+        report,
+        "IOMMU and permission",
+        session.as_ref().ok_or("no device is open"),
+        |session, _| access(session),
+    );
+    let usable = session
+        .as_mut()
+        .filter(|_| permitted)
+        .ok_or("the device cannot be used");
+    let identified = check_with(report, "board file", usable, |session, report| {
+        session.identify(report)?;
+        Ok(session.board.name.clone().map_or(
+            Verdict::Skipped("none fits; give --board".into()),
+            Verdict::Passed,
+        ))
+    });
+    let mut context = None;
+    report.check("CUDA", |_| cuda(options, &mut context));
+    let claimable = match session.as_ref().filter(|_| identified) {
+        Some(session) if arguments.probe || session.board.name.is_some() => Ok(session),
+        Some(_) => Err("the design is not known; give --board or --probe"),
+        None => Err("the device cannot be used"),
+    };
+    check_dma(claimable, context, arguments.rate, report);
+    report.sum_up_checks()
+}
+
+/// Skips the check if what it needs is missing. Returns whether it ran without failing.
+fn check_with<T>(
+    report: &mut Report,
+    name: &str,
+    needed: Result<T, &str>,
+    test: impl FnOnce(T, &mut Report) -> Result<Verdict>,
+) -> bool {
+    match needed {
+        Ok(needed) => report.check(name, |report| test(needed, report)).is_none(),
+        Err(reason) => {
+            report.skip(name, reason);
+            false
+        }
+    }
+}
+
+fn check_dma(
+    session: Result<&Session, &str>,
+    context: Option<Arc<CudaContext>>,
+    rate: Option<u64>,
+    report: &mut Report,
+) {
+    let mut xdma = None;
+    check_with(report, "DMA engine", session, |session, report| {
+        let layout = xdma.insert(session.claim(report)?).layout();
+        Ok(Verdict::Passed(format!(
+            "XDMA in BAR{}, {} channels, idle and free",
+            layout.bar,
+            layout.channels.len()
+        )))
+    });
+    let claimed = session
+        .ok()
+        .zip(xdma.as_ref())
+        .ok_or("the device is not claimed");
+    check_with(report, "interrupts", claimed, |(session, xdma), _| {
+        delivery(session, xdma)
+    });
+    let pinning = claimed.and_then(|(session, xdma)| match session.options.in_process() {
+        true => Err(IN_PROCESS),
+        false => Ok(xdma),
+    });
+    let wanted = rate
+        .map_or(0, |rate| rate / 10)
+        .max(LEAST_PINNED)
+        .next_multiple_of(1 << 20);
+    check_with(report, "memlock limit", pinning, |xdma, _| {
+        pins(xdma, &Memory::Host, wanted)
+    });
+    let with_gpu = pinning.and_then(|xdma| Ok((xdma, context.ok_or("there is no GPU")?)));
+    check_with(
+        report,
+        "pinning CUDA memory",
+        with_gpu,
+        |(xdma, context), _| {
+            pins(xdma, &Memory::Cuda(context), 1 << 20).map_err(|failure| {
+                Failure::new(
+                    failure.exit,
+                    format!("{failure}; --memory registered may work instead"),
+                )
+            })
+        },
+    );
+}
+
+fn module(options: &Options) -> Result<Verdict> {
+    if options.in_process() {
+        return Ok(Verdict::Skipped(IN_PROCESS.into()));
+    }
+    pci::need_module()?;
+    Ok(Verdict::Passed("loaded".into()))
+}
+
+fn headers(options: &Options) -> Result<Verdict> {
+    let system =
+        nix::sys::utsname::uname().map_err(|errno| Failure::io("name the kernel", errno))?;
+    let release = system.release().to_string_lossy();
+    if Path::new(&format!("/lib/modules/{release}/build/Makefile")).exists() {
+        return Ok(Verdict::Passed(release.into_owned()));
+    }
+    if options.in_process() || pci::need_module().is_ok() {
+        return Ok(Verdict::Skipped(
+            "not installed, but only building the module needs them".into(),
+        ));
+    }
+    let package = match release.contains("tegra") {
+        true => "nvidia-l4t-kernel-headers".to_owned(),
+        false => format!("linux-headers-{release}"),
+    };
+    Err(Failure::setup(format!(
+        "building the module needs them: install {package}, or your distribution's equivalent"
+    )))
+}
+
+fn device(session: &Session) -> String {
+    let abi = session
+        .info
+        .abi_version
+        .map(|version| format!(", ABI version {version}"));
+    session.title() + &abi.unwrap_or_default()
+}
+
+/// The most that a link carries each way, with 256 bytes to a packet.
+fn payload_rate(link: Link) -> u64 {
+    let lane = match link.generation {
+        ..=1 => 250e6,
+        2 => 500e6,
+        generation => 8e9 / 8.0 * 128.0 / 130.0 * 2f64.powi(i32::from(generation) - 3),
+    };
+    (lane * f64::from(link.lanes) * 256.0 / 280.0) as u64
+}
+
+fn link(function: &Function, rate: Option<u64>) -> Result<Verdict> {
+    let Some(link) = function.link else {
+        return Ok(Verdict::Skipped("the function reports no PCIe link".into()));
+    };
+    let mut found = format!("{link} carries at most {}", show_rate(payload_rate(link)));
+    let better = function
+        .max_link
+        .filter(|&best| payload_rate(best) > payload_rate(link));
+    if let Some(best) = better {
+        found += &format!(", though the board can do {best}");
+    }
+    let Some(rate) = rate.filter(|&rate| rate > payload_rate(link)) else {
+        return Ok(Verdict::Passed(found));
+    };
+    let fix = match better {
+        Some(_) => "check the slot, the adapter and the host's PCIe settings",
+        None => "build the design with a faster or wider link",
+    };
+    Err(Failure::new(
+        Exit::Threshold,
+        format!("{found}; for {}, {fix}", show_rate(rate)),
+    ))
+}
+
+fn access(session: &Session) -> Result<Verdict> {
+    let info = &session.info;
+    if !info.permitted {
+        // The refusal explains itself. The BAR is mapped at most, and never read.
+        info.bars
+            .iter()
+            .try_for_each(|bar| session.device.bar(bar.index).map(drop))?;
+        return Err(Failure::setup(format!(
+            "{}, so using the device takes CAP_SYS_RAWIO; run as root",
+            info.confinement
+        )));
+    }
+    Ok(Verdict::Passed(match info.confinement {
+        Confinement::Confined => info.confinement.to_string(),
+        other => format!("you may use it, but {other}, so a faulty design can reach all memory"),
+    }))
+}
+
+fn cuda(options: &Options, found: &mut Option<Arc<CudaContext>>) -> Result<Verdict> {
+    match pindma::cuda::context(0) {
+        Ok(context) => Ok(Verdict::Passed(found.insert(context).name()?)),
+        Err(error) if matches!(options.memory, MemoryKind::Cuda | MemoryKind::Registered) => {
+            Err(error.into())
+        }
+        Err(error) => Ok(Verdict::Skipped(error.to_string())),
+    }
+}
+
+fn delivery(session: &Session, xdma: &Xdma) -> Result<Verdict> {
+    match Trial::new(session, xdma, Memory::Host, 0) {
+        _ if session.options.wait == WaitKind::Poll => {
+            Ok(Verdict::Skipped("--wait poll uses none".into()))
+        }
+        Ok(trial) => interrupts::of_channels(&trial, false),
+        Err(_) => Ok(Verdict::Skipped(
+            "no board file says what a test transfer may touch".into(),
+        )),
+    }
+}
+
+fn pins(xdma: &Xdma, memory: &Memory, size: u64) -> Result<Verdict> {
+    machine::check_fits(size.into())?;
+    xdma.claim()
+        .map(&mut memory.alloc(size as usize)?, Access::Both)?;
+    Ok(Verdict::Passed(format!("pinned {}", show_size(size))))
+}

@@ -1,0 +1,105 @@
+//! `pindma soak`: checked transfers of random shapes, for a long time.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use fastrand::Rng;
+use pindma::sim::Profile;
+
+use crate::options::Options;
+use crate::session::Session;
+use crate::trial::{Case, Layout, Route, Trial};
+use crate::units::{self, counted, per_second, show_rate};
+use crate::{Failure, Report, Result, machine, terminal};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Stop after this long [default: 1m, unless --count is given]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    duration: Option<Duration>,
+    /// Stop after this many round trips
+    #[arg(long, value_parser = units::count)]
+    count: Option<u64>,
+    /// The most data in one round trip. Twice as much is pinned
+    #[arg(long, default_value = "2M", value_parser = units::buffer_size)]
+    size: usize,
+    /// Repeat an earlier run [default: random]
+    #[arg(long, value_parser = units::word)]
+    seed: Option<u32>,
+    /// Exit 3 if less data than this is checked
+    #[arg(long, value_name = "RATE", value_parser = units::rate)]
+    min_rate: Option<u64>,
+}
+
+pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Result<()> {
+    let session = Session::open(options, Profile::Generic, report)?;
+    let (xdma, memory) = session.start(report)?;
+    let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..));
+    report.set("seed", seed);
+    let mut trial = Trial::new(&session, &xdma, memory, seed)?;
+    let (mut trips, started) = (0, Instant::now());
+    let outcome = soak(&mut trial, arguments, seed, &mut trips);
+    let time = started.elapsed();
+    let rate = per_second(trial.bytes, time);
+    report.set("bytes", trial.bytes);
+    report.set("trips", trips);
+    report.set("seconds", time.as_secs_f64());
+    report.set("bytes_per_second", rate);
+    report.set("peak_resident_bytes", machine::peak_resident_bytes());
+    report.say(format!(
+        "{} passed with seed {seed}: {} checked in {time:.1?}, {}",
+        counted(trips, "round trip"),
+        indicatif::DecimalBytes(trial.bytes),
+        show_rate(rate)
+    ));
+    outcome.and(Failure::check_min_rate(rate, arguments.min_rate))
+}
+
+fn soak(trial: &mut Trial, arguments: &Arguments, seed: u32, trips: &mut u64) -> Result<()> {
+    let limit = arguments
+        .duration
+        .or(arguments.count.is_none().then_some(DEFAULT_DURATION));
+    let mut shapes = Rng::with_seed(!u64::from(seed));
+    let (progress, started) = (terminal::progress(None), Instant::now());
+    loop {
+        let case = random_case(&mut shapes, trial, arguments.size);
+        let number = *trips + 1;
+        trial
+            .trip(&case)
+            .map_err(|failure| failure.during(format!("round trip {number} of --seed {seed}")))?;
+        *trips = number;
+        progress.set_position(trial.bytes);
+        if Some(*trips) == arguments.count || limit.is_some_and(|limit| started.elapsed() >= limit)
+        {
+            return Ok(());
+        }
+    }
+}
+
+fn random_case(shapes: &mut Rng, trial: &Trial, size: usize) -> Case {
+    let layout = match shapes.u8(..8) {
+        0 | 1 if trial.route.sends() => Layout::Duplex,
+        2 if matches!(trial.route, Route::Card(_)) => Layout::Spread,
+        _ => Layout::Queued(shapes.usize(1..=8)),
+    };
+    let most = match layout {
+        Layout::Queued(count) => (size / count).max(1),
+        _ => size,
+    };
+    // As many tiny transfers as large ones.
+    let scale = most >> shapes.u32(..=most.ilog2());
+    Case {
+        lane: shapes.usize(..trial.route.lanes(trial.xdma).max(1)),
+        offset: if shapes.bool() {
+            shapes.usize(..4096)
+        } else {
+            0
+        },
+        len: shapes.usize(1..=scale),
+        layout,
+        rounds: shapes.usize(1..=3),
+        random: shapes.bool() && !matches!(trial.route, Route::Source { .. }),
+    }
+}

@@ -1,0 +1,194 @@
+//! Binding, removing and finding a PCI function, through sysfs.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pindma::{Device, Function, PciAddress};
+
+use crate::options::Options;
+use crate::{Exit, Failure, Report, Result};
+
+pub const DRIVER: &str = "pindma";
+
+pub fn need_module() -> Result<()> {
+    if Path::new("/sys/bus/pci/drivers").join(DRIVER).exists() {
+        return Ok(());
+    }
+    Err(Failure::setup(
+        "the pindma module is not loaded: run `sudo modprobe pindma`, or in a checkout \
+         `make -C kmod && sudo insmod kmod/pindma.ko`",
+    ))
+}
+
+/// A PCI address, at which there may be nothing just now.
+#[derive(Clone, Copy)]
+pub struct Slot(pub PciAddress);
+
+impl Slot {
+    /// What `-d` names, or else the machine's one board, whichever driver has it.
+    pub fn named(options: &Options) -> Result<Self> {
+        let address = match &options.device {
+            Some(_) if options.in_process() => None,
+            Some(name) => match name.parse() {
+                Ok(address) => Some(address),
+                Err(_) => Device::open(name)?.info()?.function.address,
+            },
+            None => match &pindma::list()?[..] {
+                [only] => only.address,
+                [] => {
+                    return Err(Failure::new(
+                        Exit::NoDevice,
+                        "no FPGA board was found; give its PCI address with -d",
+                    ));
+                }
+                _ => {
+                    return Err(Failure::usage(
+                        "there are several boards, so name one with -d; `pindma list` shows them",
+                    ));
+                }
+            },
+        };
+        address
+            .map(Self)
+            .ok_or_else(|| Failure::usage("the emulated board in process is on no PCI bus"))
+    }
+
+    fn file(self, name: &str) -> PathBuf {
+        format!("/sys/bus/pci/devices/{}/{name}", self.0).into()
+    }
+
+    pub fn is_present(self) -> bool {
+        self.file("").exists()
+    }
+
+    pub fn need_present(self) -> Result<()> {
+        if self.is_present() {
+            return Ok(());
+        }
+        Err(Failure::new(
+            Exit::NoDevice,
+            format!(
+                "there is no PCI function {}; `pindma list` shows the boards",
+                self.0
+            ),
+        ))
+    }
+
+    /// Taking a bridge would take everything behind it.
+    pub fn need_endpoint(self) -> Result<()> {
+        if self.file("pci_bus").exists() {
+            return Err(Failure::usage(format!(
+                "{} is a bridge; name the board behind it",
+                self.0
+            )));
+        }
+        Ok(())
+    }
+
+    /// It is known only if it is bound to pindma or looks like an FPGA.
+    pub fn function(self) -> Result<Option<Function>> {
+        Ok(pindma::list()?
+            .into_iter()
+            .find(|function| function.address == Some(self.0)))
+    }
+
+    pub fn describe(self, options: &Options, report: &mut Report) -> Result<()> {
+        let emulated = self.function()?.is_some_and(|function| function.emulated);
+        report.set("address", self.0.to_string());
+        report.set("emulated", emulated);
+        options.check_hardware(&self.0.to_string(), emulated)
+    }
+
+    pub fn attribute(self, name: &str) -> Result<String> {
+        let text = fs::read_to_string(self.file(name));
+        let text =
+            text.map_err(|error| Failure::io(format!("read the {name} of {}", self.0), error))?;
+        Ok(text.trim().to_owned())
+    }
+
+    pub fn driver(self) -> Option<String> {
+        let link = fs::read_link(self.file("driver")).ok()?;
+        Some(link.file_name()?.to_string_lossy().into_owned())
+    }
+
+    /// Fails if taking the function away would pull it from under a process or another driver.
+    pub fn need_free(self) -> Result<()> {
+        let problem = match self.driver() {
+            None => return Ok(()),
+            Some(driver) if driver != DRIVER => {
+                format!("{} is bound to the driver {driver}", self.0)
+            }
+            Some(_) => match Device::open(&self.0.to_string())?.info()? {
+                info if !info.claimed => return Ok(()),
+                info => {
+                    let owner = info
+                        .owner_pid
+                        .map_or("another process".into(), |pid| format!("process {pid}"));
+                    format!("{owner} has claimed {}", self.0)
+                }
+            },
+        };
+        Err(Failure::new(
+            Exit::Busy,
+            format!("{problem}; --force takes it all the same"),
+        ))
+    }
+
+    /// Gives the function to the module, whichever driver has it.
+    pub fn bind(self) -> Result<()> {
+        if self.driver().as_deref() == Some(DRIVER) {
+            return Ok(());
+        }
+        if need_module().is_err() {
+            let outcome = Command::new("modprobe").arg(DRIVER).output();
+            log::debug!("modprobe: {outcome:?}");
+            need_module()?;
+        }
+        self.need_endpoint()?;
+        write(&self.file("driver_override"), DRIVER)?;
+        self.leave_driver()?;
+        write(Path::new("/sys/bus/pci/drivers_probe"), &self.0.to_string())?;
+        match self.driver() {
+            Some(_) => Ok(()),
+            None => Err(Failure::setup(format!(
+                "the module refused {}; dmesg says why",
+                self.0
+            ))),
+        }
+    }
+
+    pub fn unbind(self) -> Result<()> {
+        write(&self.file("driver_override"), "\n")?;
+        self.leave_driver()
+    }
+
+    fn leave_driver(self) -> Result<()> {
+        match self.driver() {
+            Some(_) => write(&self.file("driver/unbind"), &self.0.to_string()),
+            None => Ok(()),
+        }
+    }
+
+    /// The file that looks again for functions on this one's bus, or on every bus if it is absent.
+    pub fn rescan_file(self) -> PathBuf {
+        let bridge = self.file("../rescan").canonicalize();
+        bridge.unwrap_or_else(|_| "/sys/bus/pci/rescan".into())
+    }
+
+    /// The module stops the engine first.
+    pub fn remove(self) -> Result<()> {
+        write(&self.file("remove"), "1")
+    }
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => Failure::setup(format!(
+            "cannot write {}: run this command as root",
+            path.display()
+        )),
+        _ => Failure::setup(format!("cannot write {}: {error}", path.display())),
+    })
+}

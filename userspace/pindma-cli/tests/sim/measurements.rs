@@ -1,0 +1,114 @@
+//! `bench`, `latency` and `soak`.
+
+use crate::support::{Place, interrupt, run};
+
+#[test]
+fn bench_measures_what_each_design_allows() {
+    for (design, alone) in [("generic", true), ("stream", true), ("loopback", false)] {
+        let words = format!("bench -d sim:{design} --size 4K,1M --duration 5ms --json");
+        let report = run(&words).exits(0).json();
+        assert_eq!(report["results"][1]["size"], 1 << 20);
+        for row in report["results"].as_array().unwrap() {
+            assert!(row["duplex"].as_u64() > Some(0), "{design}");
+            assert_eq!(
+                [row["to_card"].is_u64(), row["from_card"].is_u64()],
+                [alone; 2],
+                "{design}"
+            );
+        }
+    }
+    assert_eq!(
+        run("bench -d sim:picoevb --duration 1ms --json")
+            .exits(0)
+            .json()["skipped"],
+        3
+    );
+    run("bench -d sim:picoevb --size 1M").exits(2);
+    run("bench -d sim --channel 4").exits(2);
+}
+
+#[test]
+fn bench_sees_a_slow_link_and_wrong_data() {
+    let slow = "bench -d sim --size 1M --duration 50ms --link-rate 200MB/s --json --min-rate";
+    let report = run(&format!("{slow} 300MB/s")).exits(3).json();
+    assert!(report["results"][0]["from_card"].as_u64() < Some(220_000_000));
+    run(&format!("{slow} 1MB/s")).exits(0);
+    run("bench -d sim --fault corrupt")
+        .exits(1)
+        .complains("first bad offset 100 ");
+}
+
+#[test]
+fn latency_counts_every_round() {
+    for design in ["loopback", "k800"] {
+        let report = run(&format!("latency -d sim:{design} --count 50 --json"))
+            .exits(0)
+            .json();
+        let buckets = report["histogram"].as_array().unwrap().iter();
+        assert_eq!(
+            buckets
+                .map(|bucket| bucket["count"].as_u64().unwrap())
+                .sum::<u64>(),
+            50
+        );
+        let figures =
+            ["p50_ns", "p99_ns", "p999_ns", "max_ns"].map(|key| report[key].as_u64().unwrap());
+        assert!(figures[0] > 0 && figures.is_sorted(), "{figures:?}");
+    }
+}
+
+#[test]
+fn latency_sees_a_slow_link() {
+    // Each round takes 10 ms at the least, and so overruns 4 more.
+    let slow = "latency -d sim --size 10KB --link-rate 1MB/s --period 2ms --count 5 --max-misses 20 --json";
+    let report = run(slow).exits(3).json();
+    assert!(report["p50_ns"].as_u64() > Some(9_000_000));
+    run("latency -d sim --count 1 --period 1s --deadline 1ns --max-misses 0").exits(3);
+    run("latency -d sim --count 1 --period 1s --deadline 1m --max-misses 1000").exits(0);
+}
+
+#[test]
+fn latency_refuses_and_fails_clearly() {
+    run("latency -d sim --size 128 --fault corrupt")
+        .exits(1)
+        .complains("offset 100 ");
+    run("latency -d sim:stream")
+        .exits(2)
+        .complains("[loopback]");
+    run("latency -d sim --cpu 100000")
+        .exits(2)
+        .complains("no CPU");
+    run("latency -d sim --size 2M").exits(2);
+    interrupt(Place::new().start("latency -d sim --period 1h")).exits(130);
+}
+
+#[test]
+fn soak_passes_on_every_design() {
+    for design in [
+        "picoevb",
+        "generic --scattered",
+        "stream",
+        "loopback --scattered",
+    ] {
+        let report = run(&format!("soak -d sim:{design} --count 60 --seed 1 --json"))
+            .exits(0)
+            .json();
+        assert_eq!(report["trips"], 60);
+    }
+    run("soak -d sim --duration 10ms --min-rate 1000GB/s").exits(3);
+}
+
+#[test]
+fn a_seed_repeats_a_failure() {
+    let error = |seed| {
+        let ran = run(&format!(
+            "soak -d sim --fault corrupt@3M --seed {seed} --json"
+        ));
+        ran.exits(1).complains(&format!("--seed {seed}")).json()["error"]
+            .as_str()
+            .unwrap()
+            .replace(&format!("--seed {seed}"), "")
+    };
+    assert_eq!(error(7), error(7));
+    assert_ne!(error(7), error(8));
+}
