@@ -72,6 +72,12 @@ class Builder:
         answer = run(self._toolbox.command([f"{self._arch.triple}-gcc", question]))
         return self._toolbox.root / answer.strip().lstrip("/")
 
+    def disassemble(self, program: Path) -> str:
+        options: Command = ["--disassemble", "--demangle", "--no-show-raw-insn", program]
+        if self._arch == NATIVE:
+            return run(["objdump", *options])
+        return run(self._toolbox.command([f"{self._arch.triple}-objdump", *options]))
+
     def _cargo(self, arguments: Sequence[str]) -> str:
         if self._arch == NATIVE:
             return run(["cargo", *arguments])

@@ -58,3 +58,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use interrupt::{InterruptKind, UserInterrupt};
 pub use memory::{Buffer, Memory, Pool, PoolUsage};
 pub use wait::{Wait, WaitMode};
+
+#[cfg(all(doctest, feature = "sim"))]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

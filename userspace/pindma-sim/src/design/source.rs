@@ -79,10 +79,7 @@ impl Source {
     pub fn write(&mut self, offset: u32, value: u32, time: Nanos) {
         match offset {
             0x04 if value & 1 != 0 && !self.enabled => self.start(time),
-            0x04 if value & 1 == 0 && self.enabled => {
-                self.enabled = false;
-                self.last = self.due_by(time).max(self.produced);
-            }
+            0x04 if value & 1 == 0 => self.stop(),
             0x08 => self.registers.packet_len = value,
             0x0c => self.registers.period = value,
             0x10 => self.registers.limit = value,
@@ -98,7 +95,13 @@ impl Source {
             0 => u64::MAX,
             limit => limit.into(),
         };
-        (self.produced, self.dropped, self.fifo_bytes, self.taken) = (0, 0, 0, 0);
+        (self.produced, self.dropped) = (0, 0);
+    }
+
+    /// Empties the FIFO too, or the next capture would begin with this run's packets.
+    fn stop(&mut self) {
+        (self.enabled, self.last) = (false, self.produced);
+        (self.fifo_bytes, self.taken) = (0, 0);
         self.fifo.clear();
     }
 

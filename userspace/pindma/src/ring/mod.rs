@@ -74,8 +74,8 @@ pub struct Options {
     pub service_thread: bool,
     /// The least time between interrupts: 100 µs unless set. Slots that end sooner share one.
     pub interrupt_holdoff: Duration,
-    /// A register that the ring sets to 1 once it is ready, and to 0 when it stops. Setting it
-    /// must restart the design's frame and drop counters from zero.
+    /// A register that the ring sets to 1 once it is ready, and to 0 before and after. At 0
+    /// the design must hold no data, and going to 1 must restart its frame and drop counters.
     pub enable: Option<Register>,
     /// A register that counts the frames which the design itself had to drop.
     pub drop_counter: Option<Register>,

@@ -285,6 +285,20 @@ fn two_channels_capture_at_once_and_stop_apart() {
 }
 
 #[test]
+fn a_new_ring_gets_nothing_that_an_earlier_run_left_in_the_fifo() {
+    let rig = Rig::new(Profile::Stream, Bus::Contiguous);
+    for _ in 0..50 {
+        rig.user.write(source::PERIOD_NS, 1000).unwrap();
+        rig.start_source(100, 0);
+        eventually("the FIFO has packets", || {
+            rig.user.read(source::PRODUCED).unwrap() > 10
+        });
+        let mut ring = rig.capture(4, 4096, rig.source_for_ring(4096, ON_DEMAND, 0));
+        assert!(ring.next_slot().unwrap()[..] == packet(0, 4096));
+    }
+}
+
+#[test]
 fn an_idle_source_leaves_the_ring_running_and_a_dead_link_ends_it() {
     for service_thread in [true, false] {
         let brief = patient(WaitMode::Hybrid).timeout(Duration::from_millis(100));
