@@ -201,7 +201,7 @@ impl Rig {
     }
 
     /// The model itself.
-    pub fn board(&self) -> &pindma::sim::Board {
+    pub fn board(&self) -> pindma::EmulatedBoard<'_> {
         self.xdma
             .claim()
             .device()

@@ -51,6 +51,8 @@ pub use pindma_sim as sim;
 
 pub use address::{BusAddress, PhysicalAddress, Segment};
 pub use channel::{Channel, Completion, PacketStart, Request, TransferError};
+#[cfg(feature = "sim")]
+pub use device::EmulatedBoard;
 pub use device::{
     Bar, BarInfo, Confinement, Device, Function, Info, Link, PciAddress, Register, Registers, list,
 };

@@ -100,6 +100,17 @@ pub fn a_silent_source_frees_the_waiters_at_the_deadline(gpu: &Gpu) -> Outcome {
     // SAFETY: no slot is returned.
     let after = unsafe { ring.await_slot() };
     assert_eq!(after.unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(ring.stop().unwrap_err().kind(), ErrorKind::Timeout);
+    Ok(())
+}
+
+pub fn a_stopped_ring_leaves_nothing_pinned(gpu: &Gpu) -> Outcome {
+    let rig = Rig::new(Profile::Stream, false, Wait::default())?;
+    let pinned_after_a_ring = || -> Outcome<u64> {
+        rig.gpu_capture(gpu, 4, SLOT)?.stop()?;
+        Ok(rig.xdma.claim().device().info()?.pinned_bytes)
+    };
+    assert_eq!(pinned_after_a_ring()?, pinned_after_a_ring()?);
     Ok(())
 }
 

@@ -40,6 +40,7 @@ pub fn source(xdma: &Xdma, len: usize, period_ns: u32, limit: u32) -> (Registers
     }
     let mut options = Options::default();
     options.enable = Some(user.at(ENABLE).unwrap());
+    options.enable_restarts_counters = true;
     (user, options)
 }
 

@@ -20,9 +20,19 @@ impl Channel {
         Ok(mapping.count_pieces(span.host, span.len, limits.max_piece))
     }
 
-    /// Makes room for this many transfers, so that queueing them allocates nothing.
-    pub(crate) fn reserve(&mut self, transfers: usize) {
+    /// Clears the counts, and makes room so that queueing this many transfers allocates nothing.
+    pub(crate) fn begin_ring(&mut self, transfers: usize) {
         self.queue.reserve(transfers);
+        (
+            self.queue.times_run_dry,
+            self.queue.packets_lost,
+            self.missed_interrupts,
+        ) = (0, 0, 0);
+    }
+
+    /// The lost packets that no finished transfer has reported yet.
+    pub(crate) fn take_packets_lost(&mut self) -> u64 {
+        std::mem::take(&mut self.queue.packets_lost)
     }
 
     /// Queues a transfer, which the engine hears of at the next [`flush`](Self::flush).

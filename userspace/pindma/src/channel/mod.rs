@@ -7,13 +7,13 @@ mod request;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use request::{Completion, PacketStart, Request, TransferError};
 
 use crate::engine::{Claim, Engine, Limits, Vector};
 use crate::interrupt::Listener;
-use crate::wait::{Pace, Step, sleep_on};
+use crate::wait::{PROBE_INTERVAL, Pace, Step, sleep_on};
 use crate::{Buffer, Error, ErrorKind, Result, Wait};
 use queue::Queue;
 
@@ -31,6 +31,8 @@ pub struct Channel {
     listener: Listener,
     wait: Wait,
     armed: bool,
+    /// Since when `poll` has seen no progress.
+    stalled_since: Option<Instant>,
     missed_interrupts: u64,
 }
 
@@ -49,6 +51,7 @@ impl Channel {
             queue: Queue::new(claim, Box::new(engine))?,
             wait: Wait::default(),
             armed: false,
+            stalled_since: None,
             missed_interrupts: 0,
         })
     }
@@ -96,19 +99,30 @@ impl Channel {
         self.queue.len()
     }
 
-    /// Collects the oldest transfer if it has ended.
+    /// Collects the oldest transfer if it has ended. It has no deadline, but a call that follows
+    /// 100 ms of calls with no progress asks the device, and so notices a dead link.
     pub fn poll(&mut self) -> Option<Result<Completion, TransferError>> {
         self.disarm();
-        self.queue.advance();
+        if self.queue.advance() || self.queue.has_finished() || self.pending() == 0 {
+            self.stalled_since = None;
+        } else if self
+            .stalled_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            > PROBE_INTERVAL
+        {
+            self.stalled_since = Some(Instant::now());
+            self.probe();
+        }
         self.queue.pop()
     }
 
     /// Waits for the oldest transfer. A timeout or a cancellation stops the channel.
     pub fn wait(&mut self) -> Result<Completion, TransferError> {
-        if let Some(outcome) = self.poll() {
-            return outcome;
-        }
-        if self.pending() > 0 {
+        self.disarm();
+        self.stalled_since = None;
+        self.queue.advance();
+        if self.pending() > 0 && !self.queue.has_finished() {
             self.wait_until_finished();
         }
         self.queue.pop().unwrap_or_else(|| {
@@ -137,10 +151,9 @@ impl Channel {
     }
 
     fn sleep(&mut self, time: Duration) {
-        match self.arm() {
-            Ok(true) if !sleep_on([Some(self.as_fd())], time) => self.check_for_missed_interrupt(),
-            Ok(_) => {}
-            Err(error) => drop(self.queue.halt(error)),
+        // With a vector and a pending transfer, a failure to arm comes out as that transfer's.
+        if matches!(self.arm(), Ok(true)) && !sleep_on([Some(self.as_fd())], time) {
+            self.check_for_missed_interrupt();
         }
         self.disarm();
     }
@@ -189,9 +202,16 @@ impl Channel {
     ///
     /// Returns `false` if a transfer has ended already: do not sleep then, but
     /// [`poll`](Self::poll). A wake-up may be for another channel. Arm again after each `poll`.
+    /// A dead link raises no interrupt, so poll every 100 ms or so even with no wake-up.
     pub fn arm(&mut self) -> Result<bool> {
         self.armed = true;
-        self.listener.arm(|| self.queue.engine.arm_interrupt())?;
+        if let Err(error) = self.listener.arm(|| self.queue.engine.arm_interrupt()) {
+            if self.pending() == 0 || !self.listener.has_vector() {
+                return Err(error);
+            }
+            // Arming clears the engine's status, so this is the only report of its error.
+            self.queue.halt(error);
+        }
         self.queue.advance();
         Ok(!self.queue.has_finished())
     }

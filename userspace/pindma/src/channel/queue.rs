@@ -28,15 +28,14 @@ pub(super) struct Queue {
     /// How often the engine has finished every piece that it had.
     pub(super) times_run_dry: u64,
     packet_start: PacketStart,
-    packets_lost: u64,
+    pub(super) packets_lost: u64,
+    /// The oldest job ended before its last piece, so later packets land in the wrong place.
+    shifted: bool,
     /// Feed one piece at a time, so that none is queued beyond the end of a packet.
     seeking_boundary: bool,
     /// After a stop that was not confirmed, the buffers that the engine may still write.
     stranded: Option<Vec<Buffer>>,
 }
-
-/// A packet ended before its job's last piece, so later packets land in the wrong place.
-struct Shifted;
 
 impl Queue {
     pub(super) fn new(claim: &Claim, engine: Box<dyn Engine>) -> Result<Self> {
@@ -66,6 +65,7 @@ impl Queue {
             times_run_dry: 0,
             packet_start: PacketStart::Unknown,
             packets_lost: 0,
+            shifted: false,
             seeking_boundary: false,
             stranded: None,
             limits,
@@ -182,7 +182,8 @@ impl Queue {
         if count == self.retired {
             return Ok(false);
         }
-        if let Some(Shifted) = self.retire(count)? {
+        self.retire(count)?;
+        if self.shifted {
             self.resynchronise()?;
         }
         self.times_run_dry += u64::from(self.pieces.is_empty());
@@ -220,22 +221,22 @@ impl Queue {
     }
 
     #[inline]
-    fn retire(&mut self, count: u64) -> Result<Option<Shifted>> {
+    fn retire(&mut self, count: u64) -> Result<()> {
         self.check_count(count)?;
-        while self.retired < count {
+        while self.retired < count && !self.shifted {
             let (receipt, short) = self.take_piece()?;
             let job = &mut self.jobs[self.finished];
             job.outstanding -= 1;
             job.done += receipt.len;
             if job.done == job.len() || short || receipt.end_of_packet {
                 job.end_of_packet = receipt.end_of_packet || !self.limits.receives_packets();
-                if job.outstanding > 0 {
-                    return Ok(Some(Shifted));
+                self.shifted = job.outstanding > 0;
+                if !self.shifted {
+                    self.finish_oldest();
                 }
-                self.finish_oldest();
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     #[inline]
@@ -295,7 +296,7 @@ impl Queue {
     fn restart_count(&mut self) {
         self.pieces.clear();
         (self.retired, self.quiet, self.feeding) = (0, 0, self.finished);
-        self.packet_start = PacketStart::Unknown;
+        (self.packet_start, self.shifted) = (PacketStart::Unknown, false);
     }
 
     /// Stops an engine that has no unfinished job.
@@ -311,14 +312,13 @@ impl Queue {
     #[cold]
     pub(super) fn halt(&mut self, cause: Error) -> Option<Error> {
         let stop = self.confirmed_stop();
-        match stop {
-            // After a fault, the engine's count may include the piece that failed.
-            Ok(count) if cause.kind() != ErrorKind::DeviceFault => {
-                if let Ok(Some(Shifted)) = self.retire(count) {
-                    let _ = self.discard_shifted(count);
-                }
-            }
-            _ => {}
+        // After a fault, the engine's count may include the piece that failed.
+        if let Ok(count) = stop
+            && cause.kind() != ErrorKind::DeviceFault
+            && self.retire(count).is_ok()
+            && self.shifted
+        {
+            let _ = self.discard_shifted(count);
         }
         let unconfirmed = stop.err();
         self.stranded = unconfirmed.is_some().then(|| {

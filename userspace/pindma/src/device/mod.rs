@@ -1,6 +1,8 @@
 //! An open device: its description, its BARs and its reset.
 
 mod bar;
+#[cfg(feature = "sim")]
+mod emulated;
 mod info;
 mod selector;
 pub(crate) mod sysfs;
@@ -9,11 +11,13 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use bar::{Bar, Register, Registers};
+#[cfg(feature = "sim")]
+pub use emulated::EmulatedBoard;
 pub use info::{BarInfo, Confinement, Function, Info, Link, PciAddress};
 pub use sysfs::list;
 
 use crate::backend::{Backend, Kernel};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An open PCIe function. Opening claims nothing, so any number of programs may do it at once.
 ///
@@ -49,7 +53,7 @@ impl Device {
     fn open_profile(profile: &str) -> Result<Self> {
         let profile = profile
             .parse()
-            .map_err(|error| Error::new(crate::ErrorKind::NotFound, format!("{error}")))?;
+            .map_err(|error| Error::new(ErrorKind::NotFound, format!("{error}")))?;
         Self::emulate(
             pindma_sim::Config::new(profile),
             pindma_sim::LocalHost::new(),
@@ -59,7 +63,7 @@ impl Device {
     #[cfg(not(feature = "sim"))]
     fn open_profile(_: &str) -> Result<Self> {
         Err(Error::new(
-            crate::ErrorKind::NotFound,
+            ErrorKind::NotFound,
             "the emulated board needs pindma's cargo feature `sim`",
         ))
     }
@@ -75,8 +79,8 @@ impl Device {
 
     /// The board behind a device emulated in process, for its counters and faults.
     #[cfg(feature = "sim")]
-    pub fn emulated_board(&self) -> Option<&pindma_sim::Board> {
-        self.backend.emulated_board()
+    pub fn emulated_board(&self) -> Option<EmulatedBoard<'_>> {
+        self.backend.emulated_board().map(EmulatedBoard)
     }
 
     /// Describes the device as it is now. This works for a caller who may not use it.
@@ -103,8 +107,13 @@ impl Device {
 
     /// Resets the function. Depending on the design this resets all of the FPGA's logic, or none.
     ///
-    /// While the device has an owner, only that owner may. Its transfers in flight time out.
+    /// The device must not be claimed, since a reset wipes what its owner has set up: drop the
+    /// engine and its channels first. Memory that is parked is freed if the reset stops the engine.
     pub fn reset(&self) -> Result<()> {
+        if self.info()?.owner_pid == Some(std::process::id()) {
+            let message = "cannot reset a device that this program has claimed; drop its engine and channels first";
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
         self.backend.reset()
     }
 }

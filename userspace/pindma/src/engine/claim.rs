@@ -192,6 +192,11 @@ impl Claim {
         lock(&self.0.kept).extend(buffers);
     }
 
+    #[cfg(feature = "cuda")]
+    pub(super) fn stop_keeping(&self, start: std::ptr::NonNull<u8>) {
+        lock(&self.0.kept).retain(|buffer| buffer.start() != start);
+    }
+
     pub(crate) fn downgrade(&self) -> WeakClaim {
         WeakClaim(Arc::downgrade(&self.0))
     }

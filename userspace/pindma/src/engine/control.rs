@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 
 use super::{Access, Claim};
 use crate::memory::Mapping;
+use crate::memory::region::Region;
 use crate::{Buffer, BusAddress, Result, mmio};
 
 /// Page-aligned memory for descriptors and completion words, from [`Claim::control_memory`].
@@ -19,11 +20,13 @@ use crate::{Buffer, BusAddress, Result, mmio};
 #[derive(Clone)]
 pub struct ControlMemory {
     words: NonNull<[AtomicU32]>,
+    // Declared before `_region`, so that it never outlives the memory.
     mapping: Arc<Mapping>,
+    _region: Arc<Region>,
     _claim: Claim,
 }
 
-// SAFETY: the words are atomics, and the claim keeps them allocated.
+// SAFETY: the words are atomics, and the region keeps them allocated.
 unsafe impl Send for ControlMemory {}
 // SAFETY: as above.
 unsafe impl Sync for ControlMemory {}
@@ -32,17 +35,19 @@ impl ControlMemory {
     pub(crate) fn new(claim: &Claim, mut buffer: Buffer) -> Result<Self> {
         let mapping = buffer.mapped(claim, Access::Both, Access::Both)?.clone();
         let words = NonNull::slice_from_raw_parts(buffer.start().cast(), buffer.len() / 4);
+        let region = buffer.region().clone();
         claim.keep_until_idle([buffer]);
         Ok(Self {
             words,
             mapping,
+            _region: region,
             _claim: claim.clone(),
         })
     }
 
     #[inline]
     fn words(&self) -> &[AtomicU32] {
-        // SAFETY: the claim owns the page-aligned buffer, and makes no reference into it.
+        // SAFETY: the region is page-aligned and alive, and nothing else refers into it.
         unsafe { self.words.as_ref() }
     }
 
@@ -69,6 +74,15 @@ impl ControlMemory {
         self.mapping
             .run_at(self.mapping.find(address), address)
             .address
+    }
+
+    /// Lets the memory go with its last clone, and not only when the claim ends.
+    ///
+    /// # Safety
+    /// The device will never touch it again.
+    #[cfg(feature = "cuda")]
+    pub(crate) unsafe fn free_when_dropped(&self) {
+        self._claim.stop_keeping(self.words.cast());
     }
 
     pub(crate) fn signal(&self, offset: usize) -> Signal {
@@ -102,7 +116,7 @@ unsafe impl Sync for Signal {}
 
 impl Signal {
     /// # Safety
-    /// The claim of its control memory outlives the reference.
+    /// Its control memory outlives the reference.
     #[inline]
     pub(crate) unsafe fn words(&self) -> &[AtomicU32; 2] {
         // SAFETY: passed on from the caller.

@@ -89,11 +89,19 @@ pub struct Piece {
 
 /// What a stream put into one piece.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Receipt {
     /// The bytes written.
     pub len: usize,
     /// Whether they end a packet.
     pub end_of_packet: bool,
+}
+
+impl Receipt {
+    /// A receipt for `len` bytes.
+    pub const fn new(len: usize, end_of_packet: bool) -> Self {
+        Self { len, end_of_packet }
+    }
 }
 
 /// One channel of a DMA engine. It finishes pieces in the order they were queued.

@@ -108,7 +108,6 @@ impl Buffer {
         self.start
     }
 
-    #[cfg(feature = "cuda")]
     pub(crate) fn region(&self) -> &Arc<Region> {
         &self.region
     }

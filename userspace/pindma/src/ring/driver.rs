@@ -22,8 +22,8 @@ pub(super) trait Pump: Send + Sized + 'static {
     /// can wait for the next interrupt, which saves a wake-up.
     fn is_hungry(&self, parts: &Parts<Self>) -> bool;
 
-    /// Runs after the channel has been stopped.
-    fn stopped(&mut self) {}
+    /// Runs after the channel has been told to stop.
+    fn stopped(&mut self, _confirmed: bool) {}
 }
 
 pub(super) struct Parts<P: Pump> {
@@ -78,6 +78,7 @@ impl<P: Pump> Driver<P> {
         parts: Parts<P>,
         pump: P,
         enable: Option<Register>,
+        restarts_counters: bool,
         holdoff: Duration,
     ) -> Result<Self> {
         let mut driver = Self {
@@ -89,9 +90,9 @@ impl<P: Pump> Driver<P> {
             ended: None,
         };
         driver.set_enable(0)?;
-        let restarts = driver.enable.is_some();
+
         match &mut driver.parts.trigger {
-            Some(trigger) => trigger.begin(restarts)?,
+            Some(trigger) => trigger.begin(restarts_counters)?,
             None => drop(driver.pump.service(&mut driver.parts)?),
         }
         driver.set_enable(1)?;
@@ -198,8 +199,9 @@ impl<P: Pump> Driver<P> {
         if let Some(outcome) = &self.ended {
             return outcome.clone();
         }
-        let outcome = self.set_enable(0).and(self.parts.channel.stop());
-        self.pump.stopped();
+        let (disabled, stopped) = (self.set_enable(0), self.parts.channel.stop());
+        self.pump.stopped(stopped.is_ok());
+        let outcome = disabled.and(stopped);
         if let Some(cause) = cause {
             self.parts.exchange.fail(cause);
         }

@@ -29,6 +29,8 @@ pub(super) struct Filler {
     /// With a trigger, the frames that are being fetched, and whether one is kept waiting.
     fetching: VecDeque<u64>,
     starving: bool,
+    /// Whether a frame was overwritten since the ring last caught up.
+    overrun: bool,
 }
 
 impl Filler {
@@ -49,6 +51,7 @@ impl Filler {
             next: 0,
             fetching: VecDeque::with_capacity(slots),
             starving: false,
+            overrun: false,
         }
     }
 
@@ -64,6 +67,7 @@ impl Filler {
             Some((trigger, frame)) => {
                 if trigger.count()? - frame > trigger.held {
                     // The card began to overwrite it while it was being fetched.
+                    self.overrun = true;
                     self.free.push(buffer);
                     parts.publish(|state| state.stats.lost += 1);
                     return Ok(());
@@ -126,14 +130,16 @@ impl Filler {
             return Ok(false);
         };
         let (count, first) = (trigger.count()?, self.next);
-        // Frames still being fetched are settled first, so that the account stays in order.
-        let overwritten = count.saturating_sub(trigger.held).saturating_sub(self.next);
-        if overwritten > 0 && !self.fetching.is_empty() {
-            return Ok(false);
-        }
-        if overwritten > 0 {
-            self.next += overwritten;
-            parts.exchange.state().stats.lost += overwritten;
+        self.overrun |= count - self.next > trigger.held;
+        if self.overrun {
+            // Frames still being fetched are settled first, so that the account stays in order.
+            if !self.fetching.is_empty() {
+                return Ok(false);
+            }
+            // The older frames would be overwritten next, and each would delay the one behind it.
+            let skipped = (count - self.next).saturating_sub(1);
+            (self.next, self.overrun) = (self.next + skipped, false);
+            parts.exchange.state().stats.lost += skipped;
         }
         while self.next < count {
             if self.free.is_empty() && self.on_full != OnFull::Block {
@@ -162,6 +168,11 @@ impl Pump for Filler {
         while let Some(outcome) = parts.channel.collect() {
             self.deliver(parts, outcome?)?;
             moved = true;
+        }
+        // No slot may ever come to carry the news.
+        if let lost @ 1.. = parts.channel.take_packets_lost() {
+            self.next += lost;
+            parts.exchange.state().stats.lost += lost;
         }
         moved |= parts.recycle(|buffer| self.free.push(buffer))?;
         if parts.trigger.is_some() {

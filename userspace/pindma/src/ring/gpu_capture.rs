@@ -91,7 +91,7 @@ impl GpuCapture {
             slot_size,
             sequence: 0,
             awaited_since: None,
-            _signals: signals.clone(),
+            signals: signals.clone(),
         };
         options.service_thread = true;
         let wait_for_word = WaitForWord::find()?;
@@ -147,9 +147,16 @@ impl GpuCapture {
         self.handle.stats()
     }
 
-    /// Stops the ring, frees the waiting stream, and closes the account.
+    /// Stops the ring, frees the waiting stream, and closes the account. If the ring had ended
+    /// already, and so may have left kernels with slots that are not valid, it returns why.
     pub fn stop(mut self) -> Result<Stats> {
-        self.handle.stop()
+        let stats = self.handle.stop();
+        self.handle
+            .exchange
+            .state()
+            .error
+            .clone()
+            .map_or(stats, Err)
     }
 }
 
@@ -247,7 +254,7 @@ struct Signaller {
     slot_size: usize,
     sequence: u64,
     awaited_since: Option<Instant>,
-    _signals: ControlMemory,
+    signals: ControlMemory,
 }
 
 impl Signaller {
@@ -256,7 +263,7 @@ impl Signaller {
         let Some(buffer) = entry.buffer.take_if(|_| entry.ticket.is_some()) else {
             return Ok(());
         };
-        // SAFETY: `_signals` keeps the claim.
+        // SAFETY: `signals` keeps the memory.
         unsafe { entry.signal.words() }
             .iter()
             .for_each(|word| word.store(0, Ordering::Release));
@@ -335,9 +342,13 @@ impl Pump for Signaller {
         self.with_device.len() <= self.entries.len() / 2
     }
 
-    fn stopped(&mut self) {
+    fn stopped(&mut self, confirmed: bool) {
+        if confirmed {
+            // SAFETY: only this ring's channel was told of the words, and it is never started again.
+            unsafe { self.signals.free_when_dropped() };
+        }
         for entry in &self.entries {
-            // SAFETY: `_signals` keeps the claim.
+            // SAFETY: `signals` keeps the memory.
             let [status, _] = unsafe { entry.signal.words() };
             // A slot that the device did fill stays valid.
             let _ =

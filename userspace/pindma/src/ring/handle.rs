@@ -41,12 +41,15 @@ impl<P: Pump> Handle<P> {
                 "a ring needs a trigger on a memory-mapped channel, and takes none on a stream",
             ));
         }
-        channel.reserve(slots);
+        channel.begin_ring(slots);
         let (wait, exchange) = (
             channel.wait_terms().clone(),
             Arc::new(Exchange::new(slots)?),
         );
-        let (device, restarts) = (channel.claim().device().clone(), options.enable.is_some());
+        let (device, restarts) = (
+            channel.claim().device().clone(),
+            options.enable.is_some() && options.enable_restarts_counters,
+        );
         let drop_counter = options
             .drop_counter
             .map(|register| Counter::new(register, restarts))
@@ -57,7 +60,13 @@ impl<P: Pump> Handle<P> {
             exchange: exchange.clone(),
             returned: VecDeque::with_capacity(slots),
         };
-        let driver = Driver::start(parts, pump, options.enable, options.interrupt_holdoff)?;
+        let driver = Driver::start(
+            parts,
+            pump,
+            options.enable,
+            restarts,
+            options.interrupt_holdoff,
+        )?;
         let drive = if options.service_thread {
             let thread = std::thread::Builder::new()
                 .name("pindma-ring".into())

@@ -10,6 +10,7 @@
 //! let user = unsafe { board.claim().device().bar(0)?.registers(0..0x2000) }?;
 //! let mut options = Options::default();
 //! options.enable = Some(user.at(0x1004)?);
+//! options.enable_restarts_counters = true;
 //! options.drop_counter = Some(user.at(0x101c)?);
 //!
 //! let slots = Slots::new(&Memory::auto(), 16, 64 << 10)?;
@@ -74,9 +75,12 @@ pub struct Options {
     pub service_thread: bool,
     /// The least time between interrupts: 100 µs unless set. Slots that end sooner share one.
     pub interrupt_holdoff: Duration,
-    /// A register that the ring sets to 1 once it is ready, and to 0 before and after. At 0
-    /// the design must hold no data, and going to 1 must restart its frame and drop counters.
+    /// A register that the ring sets to 1 once it is ready, and to 0 before and after. At 0 the
+    /// design must hold no data. To fill a playback first, leave it out and set it yourself.
     pub enable: Option<Register>,
+    /// Whether setting `enable` restarts the design's frame and drop counters from zero. If not,
+    /// the ring counts from what they read before it.
+    pub enable_restarts_counters: bool,
     /// A register that counts the frames which the design itself had to drop.
     pub drop_counter: Option<Register>,
     /// What a memory-mapped design needs in place of a stream's flow control.
@@ -90,6 +94,7 @@ impl Default for Options {
             service_thread: true,
             interrupt_holdoff: Duration::from_micros(100),
             enable: None,
+            enable_restarts_counters: false,
             drop_counter: None,
             trigger: None,
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use crate::{Register, Result, UserInterrupt};
+use crate::{Error, Register, Result, UserInterrupt};
 
 /// A 32-bit register that counts up, widened to 64 bits.
 pub(super) struct Counter {
@@ -71,7 +71,8 @@ impl Trigger {
     }
 
     /// Has the ring lower the interrupt by writing `value` to `register`. A capture does so once
-    /// it has fetched every frame counted, so a design may take it as leave to reuse its buffers.
+    /// it has fetched every frame counted, so a design with one buffer can wait for it before
+    /// it starts the next frame.
     #[must_use]
     pub fn acknowledge(self, register: Register, value: u32) -> Self {
         Self {
@@ -81,20 +82,25 @@ impl Trigger {
     }
 
     /// Says how many whole frames the card holds, not counting one that its logic is working on:
-    /// 3 for four buffers used in turn. It is 1 unless set. A captured frame that was not fetched
-    /// in full while it was among the newest `frames` is lost, not delivered torn.
+    /// 3 for four buffers used in turn. It is 1 unless set, which suits two buffers, or one whose
+    /// design waits for the acknowledgement. A captured frame that was not fetched in full while
+    /// it was among the newest `frames` is lost, not delivered torn.
     #[must_use]
     pub fn holding(self, frames: u32) -> Self {
         Self {
-            held: frames.max(1).into(),
+            held: frames.into(),
             ..self
         }
     }
 
     pub(super) fn begin(&mut self, restarts: bool) -> Result<()> {
-        self.lower()?;
+        if self.held == 0 {
+            return Err(Error::invalid(
+                "a card that holds no whole frame gives only torn ones; give it a second buffer, or have it wait for the acknowledgement",
+            ));
+        }
         self.frames = Counter::new(self.frames.register.clone(), restarts)?;
-        Ok(())
+        self.lower()
     }
 
     /// The frames counted since the ring began.

@@ -13,8 +13,9 @@ use crate::engine::{ControlMemory, Direction, Engine, Limits, Piece, Receipt, Si
 use crate::{Bar, Error, ErrorKind, Result, mmio};
 
 const RING: usize = fetch::MAX_CREDITS + 1;
-/// A stop has to wait for the current descriptor, so this is half of what the core allows.
-const MAX_PIECE: usize = 128 << 20;
+/// A stop has to wait for the current descriptor, so this is an eighth of what the core allows.
+/// A 4K frame of 32-bit pixels still fits.
+const MAX_PIECE: usize = 32 << 20;
 
 const WRITEBACK_AT: usize = RING * descriptor::LEN;
 const RECORDS_AT: usize = WRITEBACK_AT + 4096;
@@ -139,6 +140,11 @@ impl XdmaEngine {
             .try_for_each(|(offset, value)| self.write(offset, value))
     }
 
+    /// Only a reset clears Run behind the driver's back, and it clears the count too.
+    fn is_still_running(&self) -> Result<bool> {
+        Ok(self.read(channel::CONTROL)? & bits::RUN != 0)
+    }
+
     fn check_identity(&self) -> Result<()> {
         if self.info.block().identifies(self.info.index, self.read(0)?) {
             return Ok(());
@@ -239,7 +245,8 @@ unsafe impl Engine for XdmaEngine {
             (Direction::FromCard, None) => (piece.card, piece.host.get()),
             (Direction::FromCard, Some((own, used))) => {
                 *used = piece.signal.unwrap_or(*own);
-                // SAFETY: signals lie in control memory of the claim that `self.memory` holds.
+                // SAFETY: a signal lies in `self.memory`, or in memory that the claim keeps
+                // until this engine has stopped.
                 mmio::store_for_device(&unsafe { used.words() }[0], 0);
                 (used.address.get(), piece.host.get())
             }
@@ -290,7 +297,8 @@ unsafe impl Engine for XdmaEngine {
         let Some((_, used)) = self.records.get(piece as usize % RING) else {
             return Ok(None);
         };
-        // SAFETY: signals lie in control memory of the claim that `self.memory` holds.
+        // SAFETY: a signal lies in `self.memory`, or in memory that the claim keeps
+        // until this engine has stopped.
         let [status, len] = unsafe { used.words() }
             .each_ref()
             .map(mmio::load_completion);
@@ -298,20 +306,23 @@ unsafe impl Engine for XdmaEngine {
             let message = "the DMA engine counted a stream descriptor but wrote no record for it; if this happens again, reset the device";
             return Err(Error::new(ErrorKind::DeviceFault, message));
         }
-        Ok(Some(Receipt {
-            len: len as usize,
-            end_of_packet: status & record::END_OF_PACKET != 0,
-        }))
+        Ok(Some(Receipt::new(
+            len as usize,
+            status & record::END_OF_PACKET != 0,
+        )))
     }
 
     fn probe(&mut self) -> Result<()> {
         self.check_identity()?;
-        self.check_status(self.read(channel::STATUS)?)
+        self.check_status(self.read(channel::STATUS)?)?;
+        if self.running && !self.is_still_running()? {
+            return Err(Error::lost("its XDMA core was reset"));
+        }
+        Ok(())
     }
 
     fn stop(&mut self) -> Result<u64> {
-        // A reset clears Run, and the count with it.
-        let counting = self.running && self.read(channel::CONTROL)? & bits::RUN != 0;
+        let counting = self.running && self.is_still_running()?;
         self.write(self.info.base() + channel::CONTROL_CLEAR, bits::RUN)?;
         self.disarm_interrupt()?;
         self.wait_until_idle()?;

@@ -8,8 +8,8 @@ use super::registers::{
 use crate::engine::{Direction, StopStep};
 use crate::{Bar, Device, Error, ErrorKind, Info, Result};
 
-/// How long a channel may take to finish its current descriptor: the longest one takes 340 ms on
-/// the slowest link.
+/// How long a channel may take to finish its current descriptor: the longest one takes 170 ms on
+/// Gen1 x1.
 pub(super) const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The core's own BAR has this length in every configuration that AMD documents.

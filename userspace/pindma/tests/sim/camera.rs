@@ -100,11 +100,38 @@ fn a_frame_overwritten_during_its_fetch_is_lost_not_torn() {
         rig.user.read(source::PRODUCED).unwrap() == 20
     });
     rig.board().clear();
-    for number in 17..20 {
-        let slot = ring.next_slot().unwrap();
-        assert!(slot.sequence() == number && is_packet(number, &slot));
+    let slot = ring.next_slot().unwrap();
+    assert!(slot.sequence() == 19 && is_packet(19, &slot));
+    assert_eq!(ring.stop().unwrap().lost, 19);
+}
+
+#[test]
+fn a_link_slower_than_the_camera_still_delivers_whole_frames() {
+    let rig = Rig::new(Profile::Camera, Bus::Contiguous);
+    // At 8 MB/s a frame takes 25 ms.
+    rig.board().inject(FaultKind::Slow);
+    let mut ring = rig.capture(8, FRAME, triggered(&rig, Duration::from_millis(17), 0, 0));
+    while ring.stats().lost == 0 {
+        ring.next_slot().unwrap();
     }
-    assert_eq!(ring.stop().unwrap().lost, 17);
+    for _ in 0..12 {
+        let slot = ring.next_slot().unwrap();
+        assert!(is_packet(slot.sequence(), &slot));
+    }
+}
+
+#[test]
+fn counters_that_run_on_are_counted_from_where_they_stand() {
+    let rig = Rig::new(Profile::Camera, Bus::Contiguous);
+    let mut options = triggered(&rig, Duration::ZERO, 0, 0);
+    // A scratch register, so that the ring's enabling restarts nothing.
+    (options.enable, options.enable_restarts_counters) = (Some(rig.user.at(0x04).unwrap()), false);
+    rig.user.write(source::ENABLE, 1).unwrap();
+    eventually("a frame is made", || {
+        rig.user.read(source::PRODUCED).unwrap() == 1
+    });
+    let slot = rig.capture(2, FRAME, options).next_slot().unwrap();
+    assert!(slot.sequence() == 0 && is_packet(1, &slot));
 }
 
 /// The camera's counter stands in for a display's: each count makes room for one more frame.

@@ -115,6 +115,22 @@ fn short_packets_in_scattered_slots_leave_a_reported_gap_and_no_wrong_slot() {
 }
 
 #[test]
+fn packets_shifted_at_the_very_end_are_counted_too() {
+    const SLOT: usize = 16 << 10;
+    let mut config = Config::new(Profile::Stream);
+    config.packet_lengths = vec![64, SLOT as u32, SLOT as u32, SLOT as u32];
+    let rig = Rig::with(config, Bus::Scattered, |_| {});
+    let mut options = rig.source_for_ring(SLOT, ON_DEMAND, 4);
+    options.service_thread = false;
+    let mut ring = rig.capture(8, SLOT, options);
+    eventually("all have landed", || {
+        rig.board().counters().bytes_to_host == 64 + 3 * SLOT as u64
+    });
+    assert_eq!(ring.next_slot().unwrap().len(), 64);
+    assert_eq!(ring.stop().unwrap().lost, 3);
+}
+
+#[test]
 fn a_4k_frame_in_scattered_pages_needs_more_than_the_credits() {
     const FRAME: usize = 3840 * 2160 * 2;
     for service_thread in [true, false] {

@@ -246,16 +246,45 @@ fn memory_stays_parked_after_the_claim_until_a_reset() {
 }
 
 #[test]
-fn a_reset_under_a_transfer_fails_it_and_the_next_works() {
+fn a_claimed_device_is_not_reset() {
+    let rig = Rig::new(Profile::K800, Bus::Contiguous);
+    assert_eq!(rig.device.reset().unwrap_err().kind(), ErrorKind::Busy);
+}
+
+#[test]
+fn a_core_that_was_reset_while_its_link_was_down_is_a_lost_device() {
     let rig = Rig::new(Profile::K800, Bus::Scattered);
     let mut channel = rig.xdma.from_card(0).unwrap();
     channel.transfer(host(8192), Request::at(0)).unwrap();
-    rig.device.reset().unwrap();
-    channel.set_wait(patient(WaitMode::Hybrid).timeout(BRIEF));
+    rig.board().inject(FaultKind::LinkDown);
+    rig.board().clear();
     let failure = channel.transfer(host(8192), Request::at(0)).unwrap_err();
     assert_eq!(
         (failure.error.kind(), failure.bytes),
-        (ErrorKind::Timeout, 0)
+        (ErrorKind::DeviceLost, 0),
+        "{failure}"
     );
-    assert_recovers(&rig, &mut channel);
+}
+
+#[test]
+fn an_event_loop_hears_of_a_fault_and_of_a_dead_link() {
+    for (fault, kind) in [
+        (FaultKind::FetchError, ErrorKind::DeviceFault),
+        (FaultKind::LinkDown, ErrorKind::DeviceLost),
+    ] {
+        for arms in [false, true] {
+            let rig = Rig::new(Profile::K800, Bus::Contiguous);
+            let mut channel = rig.xdma.from_card(0).unwrap();
+            rig.board().inject(fault);
+            channel.submit(host(8192), Request::at(0)).unwrap();
+            eventually("the transfer fails", || {
+                if arms {
+                    channel.arm().unwrap();
+                }
+                channel
+                    .poll()
+                    .is_some_and(|outcome| outcome.unwrap_err().error.kind() == kind)
+            });
+        }
+    }
 }

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
+use pindma::engine::{Direction, Engine, Limits, Piece, Receipt};
 use pindma::sim::{Config, Profile};
-use pindma::{ErrorKind, PacketStart, Request, WaitMode};
+use pindma::{Channel, Error, ErrorKind, PacketStart, Request, Result, WaitMode};
 
 use crate::support::*;
 
@@ -110,4 +111,63 @@ fn a_stream_refuses_what_the_core_would_overrun() {
             ErrorKind::InvalidInput
         );
     }
+}
+
+/// Reports a short packet in its first piece and whole pieces after it, and stops only at the
+/// second attempt.
+#[derive(Default)]
+struct Reluctant {
+    queued: u64,
+    stops: u32,
+}
+
+// SAFETY: it touches no memory at all.
+unsafe impl Engine for Reluctant {
+    fn limits(&self) -> Limits {
+        let mut limits = Limits::new(Direction::FromCard, 64, 4096);
+        limits.stream = true;
+        limits
+    }
+
+    unsafe fn queue(&mut self, _: &Piece) -> Result<()> {
+        self.queued += 1;
+        Ok(())
+    }
+
+    fn kick(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Result<u64> {
+        Ok(self.queued)
+    }
+
+    fn receipt(&mut self, piece: u64) -> Result<Option<Receipt>> {
+        Ok((piece == 0).then(|| Receipt::new(100, true)))
+    }
+
+    fn probe(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<u64> {
+        self.stops += 1;
+        if self.stops == 1 {
+            Err(Error::new(ErrorKind::Busy, "not yet"))
+        } else {
+            Ok(std::mem::take(&mut self.queued))
+        }
+    }
+}
+
+#[test]
+fn a_slow_stop_does_not_splice_the_next_packet_onto_a_short_one() {
+    let rig = Rig::new(Profile::Stream, Bus::Contiguous);
+    // SAFETY: the engine drives no device.
+    let mut channel =
+        unsafe { Channel::new(rig.xdma.claim(), Reluctant::default(), None) }.unwrap();
+    channel.submit(host(16 << 10), Request::stream()).unwrap();
+    channel.submit(host(16 << 10), Request::stream()).unwrap();
+    assert_eq!(channel.wait().unwrap().bytes, 100);
+    assert_eq!(channel.wait().unwrap_err().error.kind(), ErrorKind::Busy);
 }

@@ -1,9 +1,9 @@
 use std::time::{Duration, Instant};
 
 use pindma::ring::{self, Capture, Slots};
-use pindma::sim::{Board, Config, LocalHost, Profile};
+use pindma::sim::{Config, LocalHost, Profile};
 use pindma::xdma::{Options, Xdma};
-use pindma::{Buffer, Device, Memory, Registers, Wait, WaitMode};
+use pindma::{Buffer, Device, EmulatedBoard, Memory, Registers, Wait, WaitMode};
 use proptest::test_runner::{Config as Cases, RngSeed};
 
 /// Long enough for a loaded machine; only a failing test waits it out.
@@ -40,7 +40,7 @@ impl Rig {
         Self { device, xdma, user }
     }
 
-    pub fn board(&self) -> &Board {
+    pub fn board(&self) -> EmulatedBoard<'_> {
         self.device.emulated_board().unwrap()
     }
 
@@ -64,6 +64,7 @@ impl Rig {
         self.user.write(source::LIMIT, limit).unwrap();
         let mut options = ring::Options::default();
         options.enable = Some(self.user.at(source::ENABLE).unwrap());
+        options.enable_restarts_counters = true;
         options
     }
 
