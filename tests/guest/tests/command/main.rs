@@ -1,5 +1,6 @@
 //! The `pindma` command as a user runs it, against the real module.
 
+mod cuda;
 mod data;
 mod refusals;
 mod rig;
@@ -34,6 +35,8 @@ fn main() {
         rig::reprogram_cycles,
         rig::reprogram_restores_after_a_failure,
         rig::reprogram_reports_a_board_that_stays_away,
+        cuda::kernels_check_the_data_in_place,
+        cuda::kernels_check_and_make_frames,
         refusals::no_such_device,
         refusals::a_range_past_the_card,
         refusals::the_memlock_limit,

@@ -6,7 +6,7 @@ use pindma_guest_tests::{Board, Outcome, eventually, need};
 
 use crate::support::{allow_unconfined, as_tester, info, sh, start};
 
-fn need_stream(board: &Board) -> Outcome {
+pub fn need_stream(board: &Board) -> Outcome {
     need(
         info(board)["board"] == "stream design",
         "needs the board `stream`",

@@ -1,0 +1,43 @@
+//! The command's CUDA path meets the real module, through the test double of libcuda.
+
+use pindma_guest_tests::{Board, Outcome};
+
+use crate::support::{Ran, sh};
+
+fn with_cuda(board: &Board, words: &str) -> Ran {
+    sh(
+        board,
+        &format!("LD_LIBRARY_PATH=/opt/libcuda-double pindma {words} $D"),
+    )
+}
+
+pub fn kernels_check_the_data_in_place(board: &Board) -> Outcome {
+    board.need_xdma()?;
+    let text = with_cuda(board, "selftest --size 64K").exits(0).text();
+    for kind in ["cuda", "registered"] {
+        let line = format!("passed  {kind} memory, sizes and alignments: checked by the GPU");
+        assert!(text.contains(&line), "{text}");
+    }
+    let corrupt = with_cuda(board, "selftest --size 4K --memory cuda --fault corrupt");
+    corrupt.exits(1).complains("first bad offset 100 ");
+    assert!(
+        with_cuda(board, "doctor")
+            .exits(0)
+            .text()
+            .contains("passed  pinning CUDA memory")
+    );
+    Ok(())
+}
+
+pub fn kernels_check_and_make_frames(board: &Board) -> Outcome {
+    crate::streams::need_stream(board)?;
+    let ring = "--slot-size 64K --slots 4 --count 20 --verify --json";
+    let report = with_cuda(board, &format!("capture {ring}")).exits(0).json();
+    assert_eq!([&report["memory"], &report["verified_by"]], ["cuda", "GPU"]);
+    let corrupt = with_cuda(board, &format!("capture {ring} --fault corrupt@128K"));
+    corrupt
+        .exits(1)
+        .complains("frame 2 has wrong data: first bad offset 100 ");
+    with_cuda(board, &format!("play {ring}")).exits(0);
+    Ok(())
+}
