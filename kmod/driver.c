@@ -35,7 +35,10 @@ struct pindma_device *pindma_device_find(unsigned int minor)
 
 static void device_free(struct kref *ref)
 {
-	kfree(container_of(ref, struct pindma_device, ref));
+	struct pindma_device *device = container_of(ref, struct pindma_device, ref);
+
+	kfree(device->config);
+	kfree(device);
 }
 
 void pindma_device_put(struct pindma_device *device)
@@ -51,14 +54,16 @@ static int function_enable(struct pindma_device *device)
 	err = pci_enable_device_mem(pdev);
 	if (err)
 		return err;
-	err = pindma_bars_request(device);
+	pci_clear_master(pdev);
+	pci_intx(pdev, 0);
+	pci_save_state(pdev);
+	device->config = pci_store_saved_state(pdev);
+
+	err = device->config ? pindma_bars_request(device) : -ENOMEM;
 	if (err) {
 		pci_disable_device(pdev);
 		return err;
 	}
-	pci_clear_master(pdev);
-	pci_intx(pdev, 0);
-	pci_save_state(pdev);
 	pindma_irqs_count(device);
 
 	/* By default an IOMMU splits at 64 KiB, and pads at each 4 GiB. */

@@ -46,6 +46,7 @@ struct pindma_device {
 	struct kref ref;	/* held by the binding, files and claims */
 	struct pci_dev *pdev;	/* dangles after unbind, when every file is lost */
 	struct device *node;
+	struct pci_saved_state *config;	/* as at probe: decoding on, DMA and INTx off */
 	u32 minor;
 	u32 msix_vectors, msi_vectors, intx_vectors;
 	struct pindma_region bars[PINDMA_NUM_BARS];
@@ -54,7 +55,7 @@ struct pindma_device {
 
 	struct mutex lock;	/* guards the rest */
 	bool offline;		/* opens fail: in reset, in recovery or gone */
-	bool config_lost;	/* error recovery is resetting the link */
+	bool config_lost;	/* the link may have been reset */
 	struct list_head files;
 	struct list_head parked;
 	u64 parked_bytes;

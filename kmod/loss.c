@@ -35,12 +35,9 @@ static void device_regain(struct pindma_device *device)
 	struct pci_dev *pdev = device->pdev;
 
 	if (device->config_lost) {
+		/* The core's own copy may be used up, or date from a claim. */
+		pci_load_saved_state(pdev, device->config);
 		pci_restore_state(pdev);
-		/* The state may have been saved during a claim. */
-		pci_clear_master(pdev);
-		pci_intx(pdev, 0);
-		/* Older kernels restore a saved state only once. */
-		pci_save_state(pdev);
 		device->config_lost = false;
 	}
 	device->offline = false;
@@ -135,10 +132,6 @@ static int function_reset(struct pindma_device *device)
 	err = pci_try_reset_function(pdev);
 	lockdep_on();
 	WRITE_ONCE(device->resetter, NULL);
-
-	/* Keep a state for the next restore, unless it would be all ones. */
-	if (pindma_device_answers(device))
-		pci_save_state(pdev);
 
 	if (err == -ENOTTY)
 		return -EOPNOTSUPP;

@@ -3,7 +3,7 @@
 use nix::errno::Errno::{self, *};
 use nix::libc;
 use nix::sys::eventfd::EventFd;
-use pindma_guest_tests::raw::xdma::{self, Engine};
+use pindma_guest_tests::raw::xdma::Engine;
 use pindma_guest_tests::raw::{Memory, Node, Request, bar_offset, page_size};
 use pindma_guest_tests::*;
 use pindma_sys::*;
@@ -130,20 +130,19 @@ fn release(board: &Board) -> Outcome {
 }
 
 fn bind(board: &Board) -> Outcome {
-    let file = File::options()
-        .write(true)
-        .open("/sys/bus/pci/drivers/pindma/bind");
+    let mut options = File::options();
+    let file = options.write(true).open("/sys/bus/pci/drivers/pindma/bind");
     let file = file.unwrap();
-    let set_up = || board.is_bound().then(|| board.unbind());
+    let unbind = || board.is_bound().then(|| board.unbind());
+    // The first enable runs ACPI's interpreter, which corrupts itself when an allocation fails.
+    unbind();
+    write_text(board.pci_file("enable"), "1");
     let call = |_: &_| nix::unistd::write(&file, board.address.as_bytes());
-    let outcome = sweep(&[ENOMEM, EFAULT, EBUSY, ENODEV], set_up, call);
-    if outcome.is_ok() && !board.is_edu() {
-        board.await_node();
-        assert_eq!(
-            board.open().read(xdma::BAR, xdma::IDENTIFIER),
-            Ok(xdma::IDENTIFIER_VALUE)
-        );
-    }
+    let outcome = sweep(&[ENOMEM, EFAULT, EBUSY, ENODEV], unbind, call);
+    unbind();
+    write_text(board.pci_file("enable"), "0");
+    board.bind();
+    board.claimed();
     outcome
 }
 

@@ -54,6 +54,8 @@ fn a_fatal_pcie_error(board: &Board) -> Outcome {
 
 /// Nobody tells the module. The owner sees all ones, and the next open sees the reset.
 fn a_dead_link_parks_until_it_returns(board: &Board) -> Outcome {
+    // Older kernels use up the saved configuration when they restore it, as after this reset.
+    write_text(board.pci_file("reset"), "1");
     let (engine, _memory) = Engine::streaming(board)?;
     let status = engine.node.status();
     board.remote().inject(FaultKind::LinkDown).unwrap();
