@@ -13,7 +13,10 @@ pub const TESTS: &[Test] = tests![
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
 fn need_debug_kernel() -> Outcome {
-    need(Path::new(KMEMLEAK).exists(), "needs the debug kernel")
+    need(
+        Path::new("/proc/lockdep_stats").exists(),
+        "needs the debug kernel",
+    )
 }
 
 fn lockdep_is_still_on(_: &Board) -> Outcome {

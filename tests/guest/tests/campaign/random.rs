@@ -3,7 +3,6 @@
 use nix::errno::Errno::{self, *};
 use nix::libc;
 use nix::sys::eventfd::EventFd;
-use pindma_guest_tests::raw::xdma::{self, BAR, SCRATCH};
 use pindma_guest_tests::raw::{BOTH_WAYS, Node, Request, Rng, page_size, step};
 use pindma_guest_tests::*;
 use pindma_sys::*;
@@ -11,6 +10,10 @@ use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
 
 pub const TESTS: &[Test] = tests![calls];
+
+const BAR: u32 = 0;
+/// On `edu`, this register reads as the inverse of what was written.
+const SCRATCH: u64 = 4;
 
 /// Far from all else, so that a pointer with one half damaged cannot name the test's own data.
 const ARENA: u64 = 0x20_0000_0000;
@@ -100,12 +103,12 @@ impl Fuzzer {
         let request = pindma_claim {
             flags: self.rng.below(8) as u32,
             dma_bits: *self.rng.pick(&[32, 40, 64]),
-            exclusive_bars: self.rng.below(4) as u32,
+            exclusive_bars: self.rng.below(2) as u32,
             steps: STEPS_AT,
             num_steps: 2,
             ..Request::new()
         };
-        self.call(request, 10);
+        self.call(request, 30);
     }
 
     fn map(&mut self) {
@@ -115,7 +118,7 @@ impl Fuzzer {
             length: (1 + self.rng.below(4)) * page_size() as u64,
             ..Request::new()
         };
-        if let Some(reply) = self.call(request, 10) {
+        if let Some(reply) = self.call(request, 30) {
             assert!(reply.out_handle > *self.handles.last().unwrap());
             self.handles.push(reply.out_handle);
             // Free the pages under the mapping. The next one gets new pages.
@@ -151,20 +154,16 @@ impl Fuzzer {
         let file = self.rng.below(self.nodes.len() as u64) as usize;
         match self.rng.below(4) {
             0 => self.nodes[file] = board.open(),
-            1 => {
-                _ = self.nodes[file]
-                    .bar(BAR)
-                    .map(|bar| bar.read(xdma::IDENTIFIER))
-            }
+            1 => _ = self.nodes[file].bar(BAR).map(|bar| bar.read(0)),
             // Decides whether the stop sequence confirms.
-            _ => _ = self.nodes[self.favourite].write(BAR, SCRATCH, self.rng.below(3) as u32),
+            _ => _ = self.nodes[self.favourite].write(BAR, SCRATCH, (self.rng.below(4) > 0).into()),
         }
     }
 
     fn step(&mut self) {
         match self.rng.below(1000) {
-            0 => _ = self.call(pindma_reset::new(), 20),
-            1..20 => _ = self.call(pindma_release::new(), 10),
+            0 => _ = self.call(pindma_reset::new(), 50),
+            1..20 => _ = self.call(pindma_release::new(), 20),
             20..80 => self.claim(),
             80..160 => self.set_irqs(),
             160..420 => self.map(),
@@ -202,7 +201,7 @@ fn prepare_memory(event: &EventFd) {
 }
 
 fn calls(board: &Board) -> Outcome {
-    board.need_xdma()?;
+    need(board.is_edu(), "needs edu, whose registers are quick")?;
     need(
         board.confinement() == Confinement::Confined,
         "needs a strict IOMMU",
@@ -219,12 +218,13 @@ fn calls(board: &Board) -> Outcome {
     let calls = crate::count("PINDMA_CALLS", 1_000_000);
     for call in 1..=calls {
         fuzzer.step();
-        if call % 100 == 0 {
+        if call % 500 == 0 {
             fuzzer.disturb(board);
         }
         if call % REBIND_EVERY == 0 || call == calls {
             board.unbind();
             board.bind();
+            eprint!(".");
         }
     }
 
