@@ -6,6 +6,7 @@
  * them away, unmap them while holding it for writing: the next access faults,
  * waits, and gets either the register or the file's dummy page.
  */
+#include <linux/cred.h>
 #include <linux/io.h>
 #include <linux/uaccess.h>
 
@@ -100,6 +101,21 @@ static int bar_check_reach(struct pindma_file *file, int index, struct mm_struct
 	return 0;
 }
 
+/*
+ * Parked pages are still mapped, so another user could aim the engine at them.
+ * Faults need not ask: the claim revoked that user's older mappings.
+ */
+static int bar_check_caller(struct pindma_file *file, int index)
+{
+	struct pindma_device *device = file->device;
+	int err = bar_check_reach(file, index, current->mm);
+
+	if (!err && (device->parked_bars & BIT(index)) &&
+	    !uid_eq(device->parked_user, current_euid()) && !pindma_caller_is_trusted())
+		return -EBUSY;
+	return err;
+}
+
 static vm_fault_t bar_fault(struct vm_fault *vmf)
 {
 	struct vm_area_struct *vma = vmf->vma;
@@ -135,7 +151,7 @@ static int bar_admit_mapping(struct pindma_file *file, int index)
 
 	if (down_write_killable(&file->device->bar_lock))
 		return -EINTR;
-	err = bar_check_reach(file, index, current->mm);
+	err = bar_check_caller(file, index);
 	if (!err) {
 		file->mapped_bars |= BIT(index);
 		if (file->status->revoked_bars & BIT(index)) {
@@ -249,7 +265,7 @@ static int register_lock(struct pindma_file *file, u64 position, size_t size, vo
 
 	if (down_read_killable(&device->bar_lock))
 		return -EINTR;
-	err = bar_check_reach(file, index, current->mm);
+	err = bar_check_caller(file, index);
 	if (err)
 		up_read(&device->bar_lock);
 	*reg = device->bars[index].registers + offset;

@@ -100,25 +100,26 @@ static int claim_check(const struct pindma_claim *cmd, const struct pindma_devic
 	return 0;
 }
 
-static int claim_configure(const struct pindma_claim *cmd, struct pci_dev *pdev)
+static void ordering_set(struct pci_dev *pdev, u32 flags)
 {
-	struct pci_dev *root = pcie_find_root_port(pdev);
-	u16 allowed = 0;
+	u16 allowed = (flags & PINDMA_CLAIM_RELAXED_ORDERING ? PCI_EXP_DEVCTL_RELAX_EN : 0) |
+		      (flags & PINDMA_CLAIM_NO_SNOOP ? PCI_EXP_DEVCTL_NOSNOOP_EN : 0);
 
-	if (cmd->flags & PINDMA_CLAIM_RELAXED_ORDERING) {
-		if (root && (root->dev_flags & PCI_DEV_FLAGS_NO_RELAXED_ORDERING))
-			return -EOPNOTSUPP;
-		allowed |= PCI_EXP_DEVCTL_RELAX_EN;
-	}
-	if (cmd->flags & PINDMA_CLAIM_NO_SNOOP)
-		allowed |= PCI_EXP_DEVCTL_NOSNOOP_EN;
-
-	if (!dev_is_dma_coherent(&pdev->dev) ||
-	    dma_set_mask(&pdev->dev, GENMASK_ULL(cmd->dma_bits - 1, 0)))
-		return -EOPNOTSUPP;
 	pcie_capability_clear_and_set_word(pdev, PCI_EXP_DEVCTL,
 					   PCI_EXP_DEVCTL_RELAX_EN | PCI_EXP_DEVCTL_NOSNOOP_EN,
 					   allowed);
+}
+
+static int claim_configure(const struct pindma_claim *cmd, struct pci_dev *pdev)
+{
+	struct pci_dev *root = pcie_find_root_port(pdev);
+
+	if ((cmd->flags & PINDMA_CLAIM_RELAXED_ORDERING) && root &&
+	    (root->dev_flags & PCI_DEV_FLAGS_NO_RELAXED_ORDERING))
+		return -EOPNOTSUPP;
+	if (!dev_is_dma_coherent(&pdev->dev) ||
+	    dma_set_mask(&pdev->dev, GENMASK_ULL(cmd->dma_bits - 1, 0)))
+		return -EOPNOTSUPP;
 	return 0;
 }
 
@@ -162,6 +163,7 @@ static int claim_begin(struct pindma_claim_state *claim, const struct pindma_cla
 	pindma_bars_pause(device);
 	if (pindma_stop_run(&claim->stop, device) || take_over) {
 		claim_take_bars(claim);
+		ordering_set(device->pdev, cmd->flags);
 		pci_set_master(device->pdev);
 	} else {
 		err = -EBUSY;
@@ -197,24 +199,26 @@ int pindma_ioctl_claim(struct pindma_file *file, void *argument)
 bool pindma_claim_end(struct pindma_device *device)
 {
 	struct pindma_claim_state *claim = device->claim;
-	bool idle;
+	bool park;
 
 	lockdep_assert_held(&device->lock);
-	idle = pindma_stop_run(&claim->stop, device);
+	park = !pindma_stop_run(&claim->stop, device) && claim->num_mappings;
 	pindma_irqs_free(claim->irqs);
 	claim->irqs = NULL;
 	pindma_bus_master_off(device);
+	ordering_set(device->pdev, 0);
 
 	down_write(&device->bar_lock);
 	device->claim = NULL;
+	/* Other address spaces that share the file were given its dummy page. */
+	pindma_bars_unmap(claim->file);
+	if (park)
+		pindma_park(claim);
 	up_write(&device->bar_lock);
 
-	if (idle || !claim->num_mappings) {
+	if (!park)
 		pindma_claim_free(claim, true);
-		return false;
-	}
-	pindma_park(claim);
-	return true;
+	return park;
 }
 
 int pindma_ioctl_release(struct pindma_file *file, void *argument)

@@ -58,15 +58,23 @@ enum pindma_confinement pindma_confinement_update(struct pindma_device *device)
 	return device->confinement;
 }
 
+bool pindma_caller_is_trusted(void)
+{
+	return ns_capable_noaudit(&init_user_ns, CAP_SYS_RAWIO);
+}
+
 bool pindma_caller_is_permitted(const struct pindma_device *device)
 {
 	return READ_ONCE(device->confinement) == PINDMA_CONFINED || READ_ONCE(allow_unconfined) ||
-	       ns_capable_noaudit(&init_user_ns, CAP_SYS_RAWIO);
+	       pindma_caller_is_trusted();
 }
 
 /* For claim and reset. */
 int pindma_check_control(struct pindma_file *file)
 {
+	pindma_device_notice_silent_reset(file->device);
+	if (pindma_file_is_lost(file))
+		return -ENODEV;
 	pindma_confinement_update(file->device);
 	return file->writable && pindma_caller_is_permitted(file->device) ? 0 : -EACCES;
 }

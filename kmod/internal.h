@@ -62,6 +62,8 @@ struct pindma_device {
 
 	struct rw_semaphore bar_lock;
 	struct pindma_claim_state *claim;	/* written under both locks */
+	u32 parked_bars;	/* likewise: exclusive to parked claims, */
+	kuid_t parked_user;	/* which are all this user's */
 };
 
 struct pindma_file {
@@ -136,6 +138,7 @@ void pindma_claims_drain(void);
 
 /* confine.c */
 enum pindma_confinement pindma_confinement_update(struct pindma_device *device);
+bool pindma_caller_is_trusted(void);
 bool pindma_caller_is_permitted(const struct pindma_device *device);
 int pindma_check_control(struct pindma_file *file);
 

@@ -9,6 +9,9 @@
 
 #include "internal.h"
 
+/* A retry starts no further sequence after this long. */
+#define RETRY_JIFFIES (5 * HZ)
+
 static unsigned long max_parked_bytes = SZ_1G;
 module_param(max_parked_bytes, ulong, 0644);
 MODULE_PARM_DESC(max_parked_bytes, "Refuse take-over while a device has more than this parked");
@@ -23,7 +26,10 @@ void pindma_park(struct pindma_claim_state *claim)
 	struct pindma_device *device = claim->device;
 
 	lockdep_assert_held(&device->lock);
+	lockdep_assert_held_write(&device->bar_lock);
 	claim->file = NULL;
+	device->parked_bars |= claim->exclusive_bars;
+	device->parked_user = claim->user;
 	list_add_tail(&claim->parked_link, &device->parked);
 	device->parked_bytes += claim->pinned_bytes;
 	dev_notice_ratelimited(&device->pdev->dev,
@@ -42,11 +48,24 @@ static void parked_free_all(struct list_head *claims, bool unpin)
 	}
 }
 
+static void parked_bars_update(struct pindma_device *device)
+{
+	struct pindma_claim_state *claim;
+
+	down_write(&device->bar_lock);
+	device->parked_bars = 0;
+	list_for_each_entry(claim, &device->parked, parked_link)
+		device->parked_bars |= claim->exclusive_bars;
+	up_write(&device->bar_lock);
+}
+
 /* Frees each parked claim whose own sequence now confirms. */
 void pindma_parked_retry(struct pindma_device *device)
 {
+	unsigned long deadline = jiffies + RETRY_JIFFIES;
 	struct pindma_claim_state *claim, *next;
 	LIST_HEAD(idle);
+	LIST_HEAD(busy);
 
 	lockdep_assert_held(&device->lock);
 	if (list_empty(&device->parked) || !pindma_device_answers(device))
@@ -55,14 +74,17 @@ void pindma_parked_retry(struct pindma_device *device)
 	/* The engine may have to finish a transfer, into pages that are still its own. */
 	pci_set_master(device->pdev);
 	list_for_each_entry_safe(claim, next, &device->parked, parked_link) {
-		if (fatal_signal_pending(current))
+		if (fatal_signal_pending(current) || time_after(jiffies, deadline))
 			break;
-		if (pindma_stop_run(&claim->stop, device))
-			list_move(&claim->parked_link, &idle);
+		list_move_tail(&claim->parked_link,
+			       pindma_stop_run(&claim->stop, device) ? &idle : &busy);
 	}
+	/* Any that had no turn go first next time. */
+	list_splice_tail(&busy, &device->parked);
 	if (!device->claim)
 		pindma_bus_master_off(device);
 	parked_free_all(&idle, true);
+	parked_bars_update(device);
 }
 
 /* The old engine may write to the new owner's pages, so both must be one user. */

@@ -84,7 +84,9 @@ enum pindma_loss {
  * pages that it concerns are swapped for a dummy page, so a register value can
  * be trusted if the page is still clear after the read. Loss also signals every
  * interrupt eventfd, and makes poll() on the file report POLLHUP. A revoked bit
- * stays set until this file claims the device or maps that BAR again.
+ * stays set until this file claims the device or maps that BAR again. The one
+ * exception: an address space that shares the owner's file gets the dummy page
+ * for exclusive BARs during the claim, with no bit set.
  */
 struct pindma_status {
 	__u32 loss;		/* enum pindma_loss */

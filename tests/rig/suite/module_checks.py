@@ -12,7 +12,7 @@ from .case import Case, Session, Tally
 _VM = REPO / "tests/vm"
 
 # Each takes a safeguard out of a copy of the module: a file, its text, and what replaces that.
-_NO_PARKING = ("claim.c", "if (idle || !claim->num_mappings)", "if (idle || true)")
+_NO_PARKING = ("claim.c", "&& claim->num_mappings;", "&& false;")
 _NO_STOP = (
     "stop.c",
     "\tif (!pindma_device_answers(device))\n\t\treturn false;\n\n",

@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = tests![
     a_non_fatal_pcie_error,
     a_fatal_pcie_error,
     a_dead_link_parks_until_it_returns,
+    an_old_file_notices_a_silent_reset,
 ];
 
 fn unbind(board: &Board) -> Outcome {
@@ -50,6 +51,17 @@ fn a_non_fatal_pcie_error(board: &Board) -> Outcome {
 
 fn a_fatal_pcie_error(board: &Board) -> Outcome {
     pcie_error(board, "MALF_TLP")
+}
+
+fn an_old_file_notices_a_silent_reset(board: &Board) -> Outcome {
+    board.need_xdma()?;
+    let node = board.claimed();
+    let status = node.status();
+    board.forget_configuration();
+    assert_eq!(node.reset(), Err(Errno::ENODEV));
+    assert_eq!(status.read().loss, PINDMA_LOSS_RESET);
+    Engine::new(board).round_trip(11);
+    Ok(())
 }
 
 /// Nobody tells the module. The owner sees all ones, and the next open sees the reset.

@@ -10,6 +10,7 @@ use pindma_sys::*;
 pub const TESTS: &[Test] = tests![
     a_stuck_engine_is_parked_and_drains_into_its_own_pages,
     death_parks_too,
+    a_parked_engine_is_closed_to_other_users,
     a_reset_frees_what_is_parked,
     only_its_own_sequence_frees_it,
     only_the_same_user_takes_over,
@@ -74,6 +75,20 @@ fn death_parks_too(board: &Board) -> Outcome {
     board.need_xdma()?;
     Child::holding(|| stuck(board).unwrap()).kill();
     assert_eq!(board.number("parked_bytes"), stuck_bytes());
+    Ok(())
+}
+
+fn a_parked_engine_is_closed_to_other_users(board: &Board) -> Outcome {
+    let _admit = Parameter::set("allow_unconfined", "1");
+    drop(stuck(board)?);
+    as_tester(|| {
+        let node = board.open();
+        assert_eq!(node.write(BAR, SCRATCH, 0), Err(Errno::EBUSY));
+        assert_eq!(node.bar(BAR).err(), Some(Errno::EBUSY));
+        node.read(0, 0).unwrap();
+        node.reset().unwrap();
+        node.write(BAR, SCRATCH, 0).unwrap();
+    });
     Ok(())
 }
 
