@@ -23,9 +23,9 @@ const EVENTFDS_AT: u64 = STEPS_AT + 1024;
 /// Sequences that never confirm park for ever, until an unbind behind the IOMMU.
 const REBIND_EVERY: u64 = 50_000;
 
-const DOCUMENTED: [Errno; 12] = [
-    ENOTTY, E2BIG, EOPNOTSUPP, EINVAL, EOVERFLOW, ERANGE, EFAULT, ENOSPC, ENOENT, EPERM, EBUSY,
-    ENODEV,
+const DOCUMENTED: [Errno; 13] = [
+    EDQUOT, ENOTTY, E2BIG, EOPNOTSUPP, EINVAL, EOVERFLOW, ERANGE, EFAULT, ENOSPC, ENOENT, EPERM,
+    EBUSY, ENODEV,
 ];
 const WORDS: [u32; 14] = [
     0,
@@ -200,6 +200,25 @@ fn prepare_memory(event: &EventFd) {
     }
 }
 
+/// With it, a damaged length makes the module prepare to pin gigabytes, which is slow.
+fn set_cap_ipc_lock(on: bool) {
+    const VERSION_3: u32 = 0x2008_0522;
+    const CAP_IPC_LOCK: u32 = 1 << 14;
+    let (mut header, mut sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: these are the header and the two triples of sets that version 3 takes.
+    unsafe {
+        assert_eq!(
+            libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets),
+            0
+        );
+        sets[0] = sets[0] & !CAP_IPC_LOCK | if on { CAP_IPC_LOCK } else { 0 };
+        assert_eq!(
+            libc::syscall(libc::SYS_capset, &raw mut header, &raw mut sets),
+            0
+        );
+    }
+}
+
 fn calls(board: &Board) -> Outcome {
     need(board.is_edu(), "needs edu, whose registers are quick")?;
     need(
@@ -216,6 +235,7 @@ fn calls(board: &Board) -> Outcome {
         tally: BTreeMap::new(),
     };
     let calls = crate::count("PINDMA_CALLS", 1_000_000);
+    set_cap_ipc_lock(false);
     for call in 1..=calls {
         fuzzer.step();
         if call % 500 == 0 {
@@ -227,6 +247,7 @@ fn calls(board: &Board) -> Outcome {
             eprint!(".");
         }
     }
+    set_cap_ipc_lock(true);
 
     let successes = REQUESTS.iter().map(|&(name, number)| {
         let count = fuzzer.tally.get(&(number, 0));
