@@ -144,8 +144,10 @@ pub struct Source {
     /// Whether they hold the test pattern.
     pub pattern: bool,
     pub frame_size: Option<Word<1>>,
-    /// 1 starts it, with its counters at zero, and 0 stops it.
+    /// 1 starts it and 0 stops it.
     pub enable: Option<RegisterAddress>,
+    /// Whether a start zeroes its counters, and the pattern's frame number.
+    pub enable_restarts_counters: bool,
     pub setup: Vec<RegisterWrite>,
     pub frame_size_register: Option<RegisterAddress>,
     /// Nanoseconds between frames; 0 for as fast as the host takes them.

@@ -100,12 +100,9 @@ pub fn run(arguments: &Arguments, options: &Options, report: &mut Report) -> Res
             .then(|| Pattern::for_memory(&memory))
             .transpose()?;
         processor = pattern.as_ref().map(Pattern::processor);
-        let (restarted, stream) = (
-            inlet.options.enable.is_some(),
-            inlet.channel.limits().stream,
-        );
+
         let verifier =
-            pattern.map(|pattern| Verifier::new(pattern, plan.frame_size, restarted, stream));
+            pattern.map(|pattern| Verifier::new(pattern, plan.frame_size, &inlet.options));
         jobs.push((inlet.index, (inlet, slots, Consumer { output, verifier })));
     }
     let progress =
@@ -240,6 +237,7 @@ impl<'a> Plan<'a> {
         }
         options.on_full = self.arguments.on_full.into();
         options.enable = source.register(session, index, source.enable)?;
+        options.enable_restarts_counters = source.enable_restarts_counters;
         options.drop_counter = source.register(session, index, source.drop_counter)?;
         source.prepare(session, index, self.slot_size, self.period_ns)?;
         Ok(Inlet {

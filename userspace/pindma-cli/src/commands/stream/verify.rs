@@ -1,6 +1,6 @@
 //! Checking captured frames against the test pattern, whose numbers also show what is missing.
 
-use pindma::ring::Slot;
+use pindma::ring::{Options, Slot};
 
 use crate::pattern::{self, Pattern};
 use crate::{Failure, Result};
@@ -8,7 +8,7 @@ use crate::{Failure, Result};
 pub struct Verifier {
     pattern: Pattern,
     frame_size: Option<usize>,
-    /// The next frame's number. It is unknown at first if the source was running already.
+    /// The next frame's number. It is unknown at first unless the source counts anew.
     next: Option<u32>,
     /// Whether the next slot may hold only the end of a frame.
     may_be_partial: bool,
@@ -17,12 +17,13 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(pattern: Pattern, frame_size: Option<usize>, restarted: bool, stream: bool) -> Self {
+    pub fn new(pattern: Pattern, frame_size: Option<usize>, ring: &Options) -> Self {
+        let gated = ring.enable.is_some();
         Self {
             pattern,
             frame_size,
-            next: restarted.then_some(0),
-            may_be_partial: stream && !restarted,
+            next: (gated && ring.enable_restarts_counters).then_some(0),
+            may_be_partial: !gated && ring.trigger.is_none(),
             missing: 0,
         }
     }
