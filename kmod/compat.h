@@ -7,6 +7,7 @@
 #include <linux/eventfd.h>
 #include <linux/iommu.h>
 #include <linux/mm.h>
+#include <linux/pagemap.h>
 #include <linux/version.h>
 
 #if !defined(CONFIG_64BIT) || !defined(CONFIG_MMU_NOTIFIER)
