@@ -119,16 +119,19 @@ fn consumer_time() -> Duration {
 
 fn cpu() -> Result<()> {
     println!("the consumer's CPU time at 4K60, sleeping on interrupts, with the service thread");
-    for (profile, scattered) in [
-        (Profile::Camera, false),
-        (Profile::Camera, true),
-        (Profile::Stream, false),
-        (Profile::Stream, true),
+    for (profile, scattered, holdoff_us) in [
+        (Profile::Camera, false, 100),
+        (Profile::Stream, false, 100),
+        (Profile::Camera, true, 100),
+        (Profile::Stream, true, 100),
+        (Profile::Camera, true, 800),
+        (Profile::Stream, true, 800),
     ] {
         let mut config = Config::new(profile);
         config.link_rate = Some(GEN3_X4);
         let bench = Bench::new(config, scattered, WaitMode::Interrupt)?;
         let mut options = ring::Options::default();
+        options.interrupt_holdoff = Duration::from_micros(holdoff_us);
         if profile == Profile::Camera {
             let trigger = Trigger::new(
                 bench.xdma.user_interrupt(0)?,
@@ -147,7 +150,7 @@ fn cpu() -> Result<()> {
         let (used, elapsed) = (consumer_time() - before, started.elapsed());
         let layout = if scattered { "scattered" } else { "contiguous" };
         println!(
-            "{profile}, {layout}: {:.2}% of a core at {:.1} frames/s",
+            "{profile}, {layout}, holdoff {holdoff_us} us: {:.2}% of a core at {:.1} frames/s",
             100.0 * used.div_duration_f64(elapsed),
             600.0 / elapsed.as_secs_f64()
         );
