@@ -183,6 +183,14 @@ impl Slot {
     }
 }
 
+/// A new node gets its group and its stable name from udev, a moment after it appears.
+pub fn await_udev() {
+    let outcome = Command::new("udevadm")
+        .args(["settle", "--timeout=30"])
+        .output();
+    log::debug!("udevadm: {outcome:?}");
+}
+
 pub fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => Failure::setup(format!(

@@ -31,6 +31,7 @@ pub fn bind(arguments: &Arguments, options: &Options, report: &mut Report) -> Re
         slot.need_free()?;
     }
     slot.bind()?;
+    pci::await_udev();
     report.say(format!("{} is bound to pindma", slot.0));
     if arguments.persist {
         let path = rule_path(slot);

@@ -96,7 +96,11 @@ fn restore(slot: Slot, rescan: &Path, timeout: Duration) -> Result<()> {
         std::thread::sleep(RESCAN_EVERY);
         pci::write(rescan, "1")?;
     }
-    slot.bind()
+    // The rule of `bind --persist` may be binding it too.
+    pci::await_udev();
+    slot.bind()?;
+    pci::await_udev();
+    Ok(())
 }
 
 fn check(
