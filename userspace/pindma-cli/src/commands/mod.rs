@@ -5,6 +5,7 @@ mod bench;
 mod bind;
 mod copy;
 mod doctor;
+mod help_files;
 mod info;
 mod latency;
 mod list;
@@ -63,6 +64,10 @@ pub enum Command {
     Unbind(bind::Arguments),
     /// Remove the board from the bus, run a programmer, and bring the board back
     Reprogram(reprogram::Arguments),
+    /// Print a shell's completion script
+    Completions(help_files::Completions),
+    /// Write the manual pages into a directory
+    Manual(help_files::Manual),
 }
 
 impl Command {
@@ -86,6 +91,8 @@ impl Command {
             Self::Bind(arguments) => bind::bind(arguments, options, report),
             Self::Unbind(arguments) => bind::unbind(arguments, options, report),
             Self::Reprogram(arguments) => reprogram::run(arguments, options, report),
+            Self::Completions(arguments) => help_files::completions(arguments, report),
+            Self::Manual(arguments) => help_files::manual(arguments),
             Self::Reset => registers::reset(options, report),
         }
     }
