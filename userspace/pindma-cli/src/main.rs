@@ -16,6 +16,7 @@ mod terminal;
 mod trial;
 mod units;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -42,21 +43,34 @@ struct Cli {
 fn main() -> ExitCode {
     let parsed = Cli::command().try_get_matches().and_then(|matches| {
         let name = matches.subcommand_name().unwrap_or_default().to_owned();
-        Ok((name, Cli::from_arg_matches(&matches)?))
+        let data_file = matches
+            .subcommand()
+            .and_then(|(_, matches)| matches.try_get_one("file").ok()?.cloned());
+        Ok((name, data_file, Cli::from_arg_matches(&matches)?))
     });
-    let (name, cli) = match parsed {
+    let (name, data_file, cli) = match parsed {
         Ok(parsed) => parsed,
         Err(error) => return refuse(&error),
     };
     terminal::start_log(cli.options.verbose);
     let mut report = Report::new(&name, cli.options.json);
-    let outcome = run(&cli, &mut report);
+    let outcome = run(&cli, data_file, &mut report);
     report.finish(outcome)
 }
 
-fn run(cli: &Cli, report: &mut Report) -> Result<()> {
+fn run(cli: &Cli, data_file: Option<PathBuf>, report: &mut Report) -> Result<()> {
     signals::catch()?;
     if let Some(path) = &cli.options.junit {
+        let resolved = |path: &Path| {
+            path.canonicalize()
+                .or_else(|_| std::path::absolute(path))
+                .ok()
+        };
+        if data_file.is_some_and(|data| resolved(&data) == resolved(path)) {
+            return Err(Failure::usage(
+                "--junit names the data file; give the report a file of its own",
+            ));
+        }
         report.write_junit_to(path)?;
     }
     cli.command.run(&cli.options, report)

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -45,6 +46,8 @@ pub struct Report {
     json: bool,
     junit: Option<File>,
     stdout_has_data: bool,
+    /// Why text could not be printed, unless its reader had just gone.
+    unprinted: OnceLock<io::Error>,
     fields: Map<String, Value>,
     checks: Vec<Check>,
     started: Instant,
@@ -57,6 +60,7 @@ impl Report {
             json,
             junit: None,
             stdout_has_data: false,
+            unprinted: OnceLock::new(),
             fields: Map::new(),
             checks: Vec::new(),
             started: Instant::now(),
@@ -97,8 +101,11 @@ impl Report {
     pub fn say(&self, line: impl Display) {
         if self.stdout_has_data {
             let _ = writeln!(io::stderr(), "{line}");
-        } else if !self.json {
-            let _ = writeln!(io::stdout(), "{line}");
+        } else if !self.json
+            && let Err(error) = writeln!(io::stdout(), "{line}")
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            self.unprinted.get_or_init(|| error);
         }
     }
 
@@ -156,6 +163,9 @@ impl Report {
     }
 
     pub fn finish(mut self, mut outcome: Result<()>) -> ExitCode {
+        if let Some(error) = self.unprinted.take() {
+            outcome = outcome.and(Err(Failure::io("write standard output", error)));
+        }
         if let Some(file) = self.junit.take() {
             let written = self.write_junit(file, &outcome);
             outcome = outcome.and(written);

@@ -14,7 +14,7 @@ pub fn run(report: &mut Report) -> Result<()> {
     );
     report.set("devices", Vec::from_iter(functions.iter().map(as_json)));
     if functions.is_empty() {
-        report.say("No FPGA board was found. `-d sim` gives any command an emulated one.");
+        report.say("No FPGA board was found. `pindma info -d sim` shows an emulated one.");
         return Ok(());
     }
     report.say(row(

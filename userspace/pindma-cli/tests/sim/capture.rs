@@ -231,3 +231,24 @@ fn ctrl_c_ends_an_endless_run() {
     assert_eq!(report["error"], "interrupted");
     interrupt(place.start("capture -d sim --slots 2 -")).exits(130);
 }
+
+#[test]
+fn frames_lost_to_a_stall_at_the_end_are_counted() {
+    let stalled = "--slots 4 --slot-size 64K --rate 500fps --duration 2s --fault stall@200K";
+    for device in ["sim", "sim:camera"] {
+        run(&format!(
+            "capture -d {device} {stalled} --verify --max-drops 100"
+        ))
+        .exits(3);
+    }
+}
+
+#[test]
+fn a_closed_pipe_does_not_excuse_a_wrong_frame() {
+    let capture = "$PINDMA capture -d sim --slots 4 --verify --fault corrupt -; echo exit $? >&2";
+    let said = Place::new().shell(&format!("({capture}) | true")).stderr();
+    assert!(
+        said.contains("first bad offset 100") && said.contains("exit 1"),
+        "{said}"
+    );
+}

@@ -88,3 +88,21 @@ fn an_interrupted_run_still_reports() {
     let text = String::from_utf8(place.read("out.xml")).unwrap();
     assert_eq!(count(&Document::parse(&text).unwrap(), "failure"), 1);
 }
+
+#[test]
+fn junit_does_not_overwrite_the_data_file() {
+    let place = Place::new();
+    place.write("in", "data");
+    place
+        .run("write -d sim in --junit ./in")
+        .exits(2)
+        .complains("--junit");
+    assert_eq!(place.read("in"), b"data");
+}
+
+#[test]
+fn text_that_cannot_be_printed_is_a_failure() {
+    Place::new()
+        .shell("$PINDMA reg read -d sim 0:0 >/dev/full")
+        .exits(5);
+}

@@ -132,14 +132,16 @@ impl Filler {
         let (count, first) = (trigger.count()?, self.next);
         self.overrun |= count - self.next > trigger.held;
         if self.overrun {
-            // Frames still being fetched are settled first, so that the account stays in order.
-            if !self.fetching.is_empty() {
+            // Resume at the newest frame once the link is free: older ones would be overwritten
+            // next, and each would delay the one behind it. Until then, count those that are gone.
+            self.overrun = !self.fetching.is_empty();
+            let kept = if self.overrun { trigger.held } else { 1 };
+            let skipped = (count - self.next).saturating_sub(kept);
+            self.next += skipped;
+            parts.exchange.state().stats.lost += skipped;
+            if self.overrun {
                 return Ok(false);
             }
-            // The older frames would be overwritten next, and each would delay the one behind it.
-            let skipped = (count - self.next).saturating_sub(1);
-            (self.next, self.overrun) = (self.next + skipped, false);
-            parts.exchange.state().stats.lost += skipped;
         }
         while self.next < count {
             if self.free.is_empty() && self.on_full != OnFull::Block {

@@ -101,8 +101,8 @@ impl Default for Options {
     }
 }
 
-/// A ring's account. In a capture, every sequence number below `frames + lost` was handed to the
-/// application, is `waiting`, or was `dropped` or `lost`.
+/// A ring's account. In a capture, every sequence number is handed to the application, is
+/// `waiting`, or was `dropped` or `lost`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

@@ -16,6 +16,9 @@ pub struct Account {
     /// The sequence numbers skipped before the frames that were taken.
     #[serde(skip)]
     pub gaps: u64,
+    /// Whether time ran out with the ring empty, so that every drop so far was of a wanted frame.
+    #[serde(skip)]
+    pub ended_empty: bool,
     pub dropped_by_policy: u64,
     pub lost_in_transit: u64,
     /// `None` is unknown.
@@ -41,12 +44,19 @@ impl Account {
         missing: Option<u64>,
     ) -> Result<()> {
         let stats = ring.stats();
+        if self.ended_empty {
+            // No later frame came to show these as a gap.
+            self.gaps = stats.lost + stats.dropped;
+        }
         self.lost_in_transit = match on_full {
             OnFull::Block => self.gaps,
             _ => self.gaps.min(stats.lost),
         };
         self.dropped_by_policy = self.gaps - self.lost_in_transit;
-        self.dropped_in_device = missing.or(stats.dropped_in_device);
+        self.dropped_in_device = match self.ended_empty {
+            true => missing.max(stats.dropped_in_device),
+            false => missing.or(stats.dropped_in_device),
+        };
         self.starved = stats.starved;
         let offered = self.bytes / self.frames.max(1) * (self.frames + self.known_drops());
         let slack = ring.stall_tolerance(per_second(offered, self.time));
@@ -76,6 +86,7 @@ impl Account {
             frames: sum(|each| each.frames),
             bytes: sum(|each| each.bytes),
             gaps: sum(|each| each.gaps),
+            ended_empty: all.iter().all(|each| each.ended_empty),
             dropped_by_policy: sum(|each| each.dropped_by_policy),
             lost_in_transit: sum(|each| each.lost_in_transit),
             dropped_in_device: all.iter().map(|each| each.dropped_in_device).sum(),

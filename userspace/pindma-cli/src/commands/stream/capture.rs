@@ -260,12 +260,15 @@ impl Consumer {
         account.gaps += slot.gap();
         account.oversize += u64::from(slot.is_oversize());
         // Written first, so that a bad frame can be looked at.
-        if let Some(output) = &mut self.output {
-            output.write(&slot)?;
-        }
-        self.verifier
+        let written = self
+            .output
             .as_mut()
-            .map_or(Ok(()), |verifier| verifier.check(slot))
+            .map_or(Ok(()), |output| output.write(&slot));
+        let verified = self
+            .verifier
+            .as_mut()
+            .map_or(Ok(()), |verifier| verifier.check(slot));
+        verified.and(written)
     }
 }
 
@@ -296,7 +299,11 @@ impl Run<'_> {
             account.bytes_written = output.written;
             let common = &self.arguments.common;
             // With no other end set, the reader decides when it has had enough.
-            if output.reader_left && common.count.is_none() && common.duration.is_none() {
+            let endless = common.count.is_none() && common.duration.is_none();
+            let only_the_pipe = outcome
+                .as_ref()
+                .is_err_and(|failure| failure.exit == Exit::Setup);
+            if output.reader_left && endless && only_the_pipe {
                 outcome = Ok(());
             }
             outcome = outcome.and_then(|()| output.finish());
@@ -337,6 +344,7 @@ impl Run<'_> {
                     if idle >= self.timeout || late && account.frames == 0 {
                         return Err(silence(idle, account.frames));
                     } else if late {
+                        account.ended_empty = true;
                         break;
                     }
                 }
