@@ -57,10 +57,13 @@ def _add_modules(image: Initramfs, chosen: list[modules.Module]) -> None:
     image.file("/rig/load-modules", script)
 
 
-def _add_programs(image: Initramfs, builder: cargo.Builder) -> None:
+def build_programs(builder: cargo.Builder) -> dict[cargo.Target, Path]:
     # --workspace resolves features as `cargo test --workspace` does, so the two share their work.
-    programs = [cargo.COMMAND, *cargo.targets(GUEST_TESTS, "test")]
-    for target, path in builder.build(programs, ["--workspace"]).items():
+    return builder.build([cargo.COMMAND, *cargo.targets(GUEST_TESTS, "test")], ["--workspace"])
+
+
+def _add_programs(image: Initramfs, builder: cargo.Builder) -> None:
+    for target, path in build_programs(builder).items():
         prefix = "guest-" if target.kind == "test" else ""
         image.copy(path, f"/usr/bin/{prefix}{target.name}")
     double = cargo.targets(_LIBCUDA_DOUBLE, "cdylib")

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from .. import cargo
+from .. import cargo, guest
 from ..host import ARCHES, NATIVE
 from .case import Case, Session, Tally
 
@@ -26,7 +26,7 @@ def cases() -> Iterator[Case]:
 
 def _barriers(session: Session) -> Tally:
     builder = cargo.Builder(ARCHES["arm64"])
-    listing = builder.disassemble(builder.build([cargo.COMMAND], ["--workspace"])[cargo.COMMAND])
+    listing = builder.disassemble(guest.build_programs(builder)[cargo.COMMAND])
     functions = re.findall(r"^[0-9a-f]+ <(.*)>:\n((?:.+\n)+)", listing, re.M)
     tally = Tally()
     for names, pattern in _BARRIERS.items():
