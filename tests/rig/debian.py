@@ -75,7 +75,7 @@ def archive(suite: str | None) -> Iterator[Archive]:
             (state / directory).mkdir(parents=True, exist_ok=True)
         config = _CONFIG.format(state=state)
         if suite:
-            (state / "sources.list").write_text(_sources(suite))
+            (state / "sources.list").write_text(sources(suite))
             names = " ".join(f'"{arch.debian}";' for arch in ARCHES.values())
             config += _OTHER_SUITE_CONFIG.format(state=state, suite=suite, architectures=names)
         else:
@@ -85,7 +85,7 @@ def archive(suite: str | None) -> Iterator[Archive]:
         yield Archive(state / "apt.conf")
 
 
-def _sources(suite: str) -> str:
+def sources(suite: str) -> str:
     if not KEYRING.exists():
         raise RigError(f"{KEYRING} is missing: install the package debian-archive-keyring")
     suites = sorted({suite.removesuffix("-backports"), suite})

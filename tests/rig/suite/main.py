@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import cargo
 from ..host import RigError, run_main
-from . import crate_checks, gpu, lint, module_checks, on_host, rig_checks, vm_table
+from . import crate_checks, gpu, lint, module_checks, on_host, packaging, rig_checks, vm_table
 from .case import Case, Session, Tally
 
 _EXIT_FAILED = 1
@@ -48,7 +48,7 @@ def _run() -> int:
 
 
 def _select(names: list[str], *, full: bool) -> list[Case]:
-    stages = (lint, on_host, rig_checks, vm_table, module_checks, crate_checks, gpu)
+    stages = (lint, on_host, rig_checks, vm_table, module_checks, crate_checks, packaging, gpu)
     cases = [case for stage in stages for case in stage.cases()]
 
     def matches(case: Case, name: str) -> bool:
