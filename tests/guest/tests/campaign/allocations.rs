@@ -161,7 +161,8 @@ fn load(board: &Board) -> Outcome {
         // SAFETY: the parameters are a C string.
         Errno::result(unsafe { libc::syscall(libc::SYS_finit_module, fd, parameters, 0) })
     };
-    sweep(&[ENOMEM, EFAULT], unload, call)?;
+    // EINVAL can only be the core kernel's: the module returns it for a malformed ID alone.
+    sweep(&[ENOMEM, EFAULT, EINVAL], unload, call)?;
     unload();
     command(&["insmod", "/lib/modules/pindma.ko", &ids]);
     board.await_node();
