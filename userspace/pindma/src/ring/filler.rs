@@ -95,15 +95,15 @@ impl Filler {
                 state.stats.starved = parts.channel.times_run_dry();
             }
             if self.on_full == OnFull::Latest {
-                self.drop_unread(state, usize::MAX, 1);
+                self.drop_unread(state, usize::MAX);
             }
         });
         Ok(())
     }
 
-    /// Frees up to `wanted` unread slots, oldest first, but leaves the newest `kept`.
-    fn drop_unread(&mut self, state: &mut State<Filled, Buffer>, wanted: usize, kept: usize) {
-        let count = wanted.min(state.available.len().saturating_sub(kept));
+    /// Frees up to `wanted` unread slots, oldest first, but leaves the newest.
+    fn drop_unread(&mut self, state: &mut State<Filled, Buffer>, wanted: usize) {
+        let count = wanted.min(state.available.len().saturating_sub(1));
         self.free
             .extend(state.available.drain(..count).map(|(buffer, _)| buffer));
         state.stats.dropped += count as u64;
@@ -114,7 +114,7 @@ impl Filler {
             .max(2)
             .saturating_sub(parts.channel.pending() + self.free.len());
         if self.on_full == OnFull::DropOldest && shortfall > 0 {
-            self.drop_unread(&mut parts.exchange.state(), shortfall, 1);
+            self.drop_unread(&mut parts.exchange.state(), shortfall);
         }
         while let Some(buffer) = self.free.pop() {
             parts
@@ -145,7 +145,7 @@ impl Filler {
         }
         while self.next < count {
             if self.free.is_empty() && self.on_full != OnFull::Block {
-                self.drop_unread(&mut parts.exchange.state(), 1, 1);
+                self.drop_unread(&mut parts.exchange.state(), 1);
             }
             let Some(buffer) = self.free.pop() else { break };
             let request = Request::at(trigger.card_address(self.next)).range(0..self.slot_size);
